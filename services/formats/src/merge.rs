@@ -12,7 +12,7 @@ use coroner_schema::Event;
 use jiff::Timestamp;
 
 use crate::{
-    Format, Options, Parsed, Problem, Upload,
+    Format, Options, Parsed, Problem, Screen, Upload,
     companions::Companions,
     lookahead::Lookahead,
     paths::files_in,
@@ -47,6 +47,7 @@ struct Reading {
     options: Options,
     gives_ids: bool,
     successes_max: usize,
+    screen: Option<Arc<dyn Screen>>,
     lookahead_bytes: usize,
     progress: Progress,
     problems: VecDeque<Problem>,
@@ -104,6 +105,7 @@ impl Merged {
                 options,
                 gives_ids: false,
                 successes_max: usize::MAX,
+                screen: None,
                 lookahead_bytes,
                 progress,
                 problems,
@@ -124,6 +126,12 @@ impl Merged {
     /// are left out. They are most of an export, and bear on no verdict.
     pub fn without_most_successes(mut self) -> Self {
         self.reading.successes_max = SUCCESSES_KEPT;
+        self
+    }
+
+    /// For one who wants only verdicts: of a job's long output, only what bears on one becomes events.
+    pub fn skimming(mut self, screen: impl Screen + 'static) -> Self {
+        self.reading.screen = Some(Arc::new(screen));
         self
     }
 
@@ -212,6 +220,11 @@ impl Sorted {
         match self.source(&options, &reading.progress) {
             Ok(mut source) => {
                 source.piece_bytes = (reading.lookahead_bytes / 2).clamp(PIECE_BYTES_MIN, PIECE_BYTES);
+                if let Some(screen) = reading.screen.clone() {
+                    let mut parsed = Parsed::default();
+                    source.skim_if_long(screen, reading.lookahead_bytes, &mut parsed);
+                    reading.problems.extend(parsed.problems);
+                }
                 self.modified_at = source.context.modified_at;
                 let stamper = Stamper::new(self.modified_at);
                 self.source = Some((source, stamper));
@@ -260,7 +273,7 @@ impl Sorted {
             let piece = source.read(&mut parsed);
             size += piece;
             // After a short piece, another read shows that the file has ended, so that it can be closed.
-            if piece == 0 || piece == source.piece_bytes {
+            if piece == 0 || piece >= source.piece_bytes {
                 break piece > 0;
             }
         };

@@ -1,8 +1,9 @@
 //! One file, read a piece at a time: decompressed, decoded, cut into lines and parsed.
 
 use std::{
+    borrow::Cow,
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Cursor, Read},
     path::Path,
     sync::{
         Arc,
@@ -15,9 +16,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::Timestamp;
 
 use crate::{
-    Format, Options, Parsed, Problem,
+    Format, Options, Parsed, Problem, Screen,
     parser::{Context, Lines, Parser},
     paths::STANDARD_INPUT,
+    skim::Skimmer,
     skypilot::database,
 };
 
@@ -35,6 +37,8 @@ pub(crate) struct Source {
     /// How much is read at a time.
     pub piece_bytes: usize,
     input: Box<dyn Read + Send>,
+    /// Once it is set, it has the input.
+    skimmer: Option<Skimmer>,
     parser: Option<(Format, Box<dyn Parser>)>,
     /// Its first `unparsed` bytes are the start of a line whose end has not been read. The rest is room to read into,
     /// which is kept so that it need not be cleared for each piece.
@@ -79,6 +83,7 @@ impl Source {
             is_compressed,
             piece_bytes: PIECE_BYTES,
             input: Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)),
+            skimmer: None,
             parser: None,
             buffer: Vec::new(),
             unparsed: 0,
@@ -92,15 +97,30 @@ impl Source {
         self.parser.as_ref().map(|(format, _)| *format)
     }
 
+    /// Has a job's output skimmed if it is longer than two pieces. It is for a source that has not been read from.
+    pub fn skim_if_long(&mut self, screen: Arc<dyn Screen>, memory_bytes: usize, parsed: &mut Parsed) {
+        self.fill(2 * self.piece_bytes, parsed);
+        if self.unparsed < 2 * self.piece_bytes {
+            return;
+        }
+        let start = &self.buffer[..self.piece_bytes];
+        let (start, _) = encoding_rs::UTF_8
+            .decode_without_bom_handling(&start[..memchr::memrchr(b'\n', start).map_or(start.len(), |end| end + 1)]);
+        let format = self.context.options.format.unwrap_or_else(|| Format::recognise(&with_lines_ended(start)));
+        if matches!(format, Format::Text | Format::Container) {
+            let (read, unread) = (Cursor::new(std::mem::take(&mut self.buffer)), self.take_input());
+            self.skimmer = Some(Skimmer::new(read.chain(unread), screen, memory_bytes));
+            (self.parser, self.unparsed) = (Some((format, format.parser(self.context.clone()))), 0);
+        }
+    }
+
     /// Parses the next piece, and returns its size. Zero means that there is no more, at least for now.
     pub fn read(&mut self, parsed: &mut Parsed) -> usize {
-        let held = self.unparsed;
-        if let Err(error) = self.fill(held + self.piece_bytes) {
-            // What came before the fault is still read, as from an archive that was cut short.
-            self.input = Box::new(io::empty());
-            self.has_yielded = true;
-            parsed.problems.push(Problem::of_file(&*self.context.file, format!("cannot be read to its end: {error}")));
+        if self.skimmer.is_some() {
+            return self.read_skimmed(parsed);
         }
+        let held = self.unparsed;
+        self.fill(held + self.piece_bytes, parsed);
         let size = self.unparsed - held;
         match memchr::memrchr(b'\n', &self.buffer[held..self.unparsed]) {
             // A title alone shows neither the format nor the time, and the line under it may have no ending.
@@ -112,19 +132,44 @@ impl Source {
         size
     }
 
-    fn fill(&mut self, end: usize) -> io::Result<()> {
-        while self.unparsed < end {
-            // By degrees, since thousands of small files may be open.
-            let room = self.buffer.len().max(2 * self.unparsed + 4096).min(end);
-            self.buffer.resize(self.buffer.len().max(room), 0);
-            match self.input.read(&mut self.buffer[self.unparsed..room]) {
-                Ok(0) => break,
-                Ok(size) => self.unparsed += size,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+    fn read_skimmed(&mut self, parsed: &mut Parsed) -> usize {
+        let mut size = 0;
+        while size < self.piece_bytes
+            && let Some(line) = self.skimmer.as_mut().and_then(Iterator::next)
+        {
+            match line {
+                Ok((number, line)) => {
+                    size += line.len();
+                    (self.next_line, self.unparsed, self.buffer) = (number, line.len(), line);
+                    self.parse(self.unparsed, parsed);
+                }
+                Err(error) => self.give_up(&error, parsed),
             }
         }
-        Ok(())
+        size
+    }
+
+    fn fill(&mut self, end: usize, parsed: &mut Parsed) {
+        let mut room = self.unparsed;
+        while self.unparsed == room && room < end {
+            // By degrees, since thousands of small files may be open.
+            room = self.buffer.len().max(2 * self.unparsed + 4096).min(end);
+            self.buffer.resize(self.buffer.len().max(room), 0);
+            if let Err(error) = read_up_to(&mut self.input, &mut self.buffer[..room], &mut self.unparsed) {
+                self.give_up(&error, parsed);
+            }
+        }
+    }
+
+    /// What came before the fault is still read, as from an archive that was cut short.
+    fn give_up(&mut self, error: &io::Error, parsed: &mut Parsed) {
+        self.take_input();
+        self.has_yielded = true;
+        parsed.problems.push(Problem::of_file(&*self.context.file, format!("cannot be read to its end: {error}")));
+    }
+
+    fn take_input(&mut self) -> Box<dyn Read + Send> {
+        std::mem::replace(&mut self.input, Box::new(io::empty()))
     }
 
     fn is_title_and_unfinished_line(&self, last_break: usize) -> bool {
@@ -150,12 +195,8 @@ impl Source {
 
     fn parse(&mut self, length: usize, parsed: &mut Parsed) {
         let (mut text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&self.buffer[..length]);
-        // In a job's output a bare CR repaints a progress bar. In any other format it ends a line.
-        if self.parser.is_none() && text.contains('\r') && !text.contains('\n') {
-            let lines = text.replace('\r', "\n");
-            if Format::recognise(&lines) != Format::Text {
-                text = lines.into();
-            }
+        if self.parser.is_none() {
+            text = with_lines_ended(text);
         }
         if self.parser.is_none() && !text.trim().is_empty() {
             let format = self.context.options.format.unwrap_or_else(|| Format::recognise(&text));
@@ -170,6 +211,25 @@ impl Source {
         self.buffer.copy_within(length..self.unparsed, 0);
         self.unparsed -= length;
     }
+}
+
+/// In a job's output a bare CR repaints a progress bar. In any other format it ends a line.
+fn with_lines_ended(start: Cow<str>) -> Cow<str> {
+    let lines = (start.contains('\r') && !start.contains('\n')).then(|| start.replace('\r', "\n"));
+    lines.filter(|lines| Format::recognise(lines) != Format::Text).map_or(start, Cow::Owned)
+}
+
+/// Reads into `buffer` from `filled` on, until it is full or the input ends. `filled` holds even after an error.
+pub(crate) fn read_up_to(input: &mut impl Read, buffer: &mut [u8], filled: &mut usize) -> io::Result<()> {
+    while *filled < buffer.len() {
+        match input.read(&mut buffer[*filled..]) {
+            Ok(0) => break,
+            Ok(size) => *filled += size,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// Also says whether it was compressed.

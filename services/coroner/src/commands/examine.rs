@@ -4,7 +4,7 @@ use clap::{Args, builder::BoolishValueParser};
 use coroner_formats::Merged;
 use coroner_judge::{
     examination::{Examination, latest_revisions},
-    logs::Catalogue,
+    logs::{self, Catalogue},
 };
 use coroner_projectors::Archive;
 use coroner_schema::{Body, Event, Name, Status, Verdict, data::JobExited, secrets::mask_event};
@@ -49,11 +49,14 @@ pub struct Examine {
 
 pub fn run(arguments: Examine) -> anyhow::Result<()> {
     std::thread::spawn(Catalogue::warm_up);
-    let mut examination = Examination::new(arguments.judging.policy()?);
+    let policy = arguments.judging.policy()?;
+    let catalogue = Catalogue::new(&policy);
+    let mut examination = Examination::new(policy);
     let is_traced = arguments.send_traces || arguments.trace_file.is_some();
     let destination = is_traced.then(|| Destination::new(arguments.trace_file, "--trace-file")).transpose()?;
     let mut archive = is_traced.then(|| Archive::new(Name::default_site()));
     let merged = Merged::open(&arguments.paths, arguments.files.options())?;
+    let merged = if catalogue.can_screen() { merged.skimming(Alarms(catalogue)) } else { merged };
     let mut reading = Reading::new(if is_traced { merged } else { merged.without_most_successes() });
     let mut position = 0;
     let (screen, is_json) = (Screen::new(arguments.files.zone.get()), arguments.json.is_wanted);
@@ -79,6 +82,18 @@ pub fn run(arguments: Examine) -> anyhow::Result<()> {
     printer.print(verdicts, || Some(examination.nothing_failed()))?;
     printer.screen.flush()?;
     destination.zip(archive).map_or(Ok(()), |(destination, archive)| on_one_core(destination.deliver(archive)))
+}
+
+struct Alarms(Catalogue);
+
+impl coroner_formats::Screen for Alarms {
+    fn find_alarm(&self, text: &[u8], start: usize) -> Option<usize> {
+        self.0.find_alarm(text, start)
+    }
+
+    fn rank_of(&self, line: &str) -> Option<u32> {
+        logs::rank_of(line)
+    }
 }
 
 struct Printer {

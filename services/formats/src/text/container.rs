@@ -17,6 +17,7 @@ pub(crate) struct ContainerParser {
     text: TextParser,
     /// Runtimes cut a long line into records.
     unfinished: String,
+    next_line: u64,
 }
 
 struct Unwrapped<'a> {
@@ -71,7 +72,7 @@ fn unwrap(line: &str) -> Option<Unwrapped<'_>> {
 
 impl ContainerParser {
     pub fn new(context: Context) -> Self {
-        Self { text: TextParser::new(context), unfinished: String::new() }
+        Self { text: TextParser::new(context), unfinished: String::new(), next_line: 1 }
     }
 
     fn send(&mut self, number: u64, time: Option<Timestamp>, parsed: &mut Parsed) {
@@ -79,13 +80,24 @@ impl ContainerParser {
         let time = time.or_else(|| self.text.time_shown(&line));
         self.text.send_line(number, line.trim_end_matches(['\r', '\n']), time, parsed);
     }
+
+    fn send_unfinished(&mut self, parsed: &mut Parsed) {
+        if !self.unfinished.is_empty() {
+            self.send(self.next_line - 1, None, parsed);
+        }
+    }
 }
 
 impl Parser for ContainerParser {
     fn read(&mut self, lines: Lines, parsed: &mut Parsed) {
         self.text.time = self.text.time.or_else(|| lines.text.lines().find_map(|line| unwrap(line)?.time));
         self.text.start_clock(lines.text);
+        // Its end is among the lines that were skimmed over.
+        if lines.first > self.next_line {
+            self.send_unfinished(parsed);
+        }
         for (number, line) in lines.numbered() {
+            self.next_line = number + 1;
             // A crash writes past the program's JSON logger.
             let record = unwrap(line).unwrap_or(Unwrapped { time: None, text: line.into(), is_finished: true });
             self.unfinished += &record.text;
@@ -96,9 +108,7 @@ impl Parser for ContainerParser {
     }
 
     fn finish(&mut self, parsed: &mut Parsed) {
-        if !self.unfinished.is_empty() {
-            self.send(self.text.last_line + 1, None, parsed);
-        }
+        self.send_unfinished(parsed);
         self.text.finish(parsed);
     }
 }

@@ -11,11 +11,11 @@ use std::{
 use aho_corasick::AhoCorasick;
 use coroner_schema::{Policy, Signature, Strength, data::Stream};
 use regex::bytes::Regex;
-use regex_syntax::ast::{Ast, parse::Parser};
 use serde::Deserialize;
 
 use super::{
     line::{Line, compile},
+    pattern::{Pattern, keywords},
     screen::Screen,
 };
 
@@ -34,8 +34,6 @@ const FAMILIES: [&str; 12] = [
     include_str!("../../signatures/program.toml"),
     include_str!("../../signatures/echoes.toml"),
 ];
-/// A longer keyword is no more selective, and the automaton takes longer to build.
-const KEYWORD_BYTES_MAX: usize = 14;
 const RECENT_LINE_BYTES_MAX: usize = 256;
 const RECENT_LINES_MAX: usize = 2048;
 
@@ -69,23 +67,23 @@ type Found = (Stream, Option<&'static Signature>);
 
 struct Index {
     signatures: Vec<Signature>,
-    patterns: Vec<Pattern>,
+    patterns: Vec<Indexed>,
     keywords: AhoCorasick,
     /// The pattern that each keyword is from.
     owners: Vec<usize>,
     /// The patterns that have no keyword, and are tried on every line.
     unindexed: Vec<usize>,
     /// Each signature's `unless`.
-    exceptions: Vec<OnceLock<Vec<Regex>>>,
+    exceptions: Vec<OnceLock<Vec<Pattern>>>,
 }
 
 /// Says where a pattern first matches.
-type Locate = fn(&Regex, &[u8]) -> Option<usize>;
+type Locate = fn(&Pattern, &[u8]) -> Option<usize>;
 
-struct Pattern {
+struct Indexed {
     signature: usize,
     number: usize,
-    regex: OnceLock<Option<Regex>>,
+    compiled: OnceLock<Option<Pattern>>,
 }
 
 impl Catalogue {
@@ -111,7 +109,7 @@ impl Catalogue {
     /// `message` is the line without its prefixes.
     pub(super) fn find_in(&self, line: &str, message: &str, stream: Stream) -> Option<&Signature> {
         let (line, message) = (line.trim(), message.trim());
-        self.own.find(line, message, anywhere, |signature, _| signature.applies_to(stream)).or_else(|| {
+        self.own.find(line, message, Pattern::find_anywhere, |signature, _| signature.applies_to(stream)).or_else(|| {
             let find = || self.find_built_in(line, message, stream);
             let recent = (line.len() <= RECENT_LINE_BYTES_MAX).then(|| self.recent.lock().ok()).flatten();
             let Some(mut recent) = recent else { return find() };
@@ -128,7 +126,7 @@ impl Catalogue {
     }
 
     fn find_built_in(&self, line: &str, message: &str, stream: Stream) -> Option<&'static Signature> {
-        BUILT_IN.find(line, message, at_a_word, |signature, before| {
+        BUILT_IN.find(line, message, Pattern::find_at_a_word, |signature, before| {
             let is_evidence = (Strength::Echo..=Strength::Decisive).contains(&signature.strength);
             signature.applies_to(stream) && !self.replaces(signature) && !(is_evidence && is_guess(before))
         })
@@ -139,9 +137,13 @@ impl Catalogue {
         self.rough_screen().find(text, start)
     }
 
-    /// `None` if one of the policy's patterns has no word to screen for.
+    /// Not if one of the policy's patterns has no word for [`Self::find_alarm`] to look for.
+    pub fn can_screen(&self) -> bool {
+        self.own.unindexed.is_empty()
+    }
+
     pub(super) fn screen(&self) -> Option<&Screen> {
-        self.own.unindexed.is_empty().then(|| self.rough_screen())
+        self.can_screen().then(|| self.rough_screen())
     }
 
     fn rough_screen(&self) -> &Screen {
@@ -164,7 +166,7 @@ impl Index {
                     Some(own) => words.extend(own.into_iter().map(|word| (word, patterns.len()))),
                     None => unindexed.push(patterns.len()),
                 }
-                patterns.push(Pattern { signature, number, regex: OnceLock::new() });
+                patterns.push(Indexed { signature, number, compiled: OnceLock::new() });
             }
         }
         let (words, owners): (Vec<_>, _) = words.into_iter().unzip();
@@ -193,19 +195,19 @@ impl Index {
             (std::cmp::Reverse(self.signatures[pattern.signature].strength), pattern.signature, pattern.number)
         });
         candidates.dedup_by_key(|pattern| (pattern.signature, pattern.number));
-        let before_match = |regex: &Regex, locate: Locate| {
-            let texts = [Some(line), regex.as_str().starts_with('^').then_some(message)];
-            texts.into_iter().flatten().map(str::as_bytes).find_map(|text| Some(&text[..locate(regex, text)?]))
+        let before_match = |pattern: &Pattern, locate: Locate| {
+            let texts = [Some(line), pattern.is_anchored.then_some(message)];
+            texts.into_iter().flatten().map(str::as_bytes).find_map(|text| Some(&text[..locate(pattern, text)?]))
         };
-        candidates.into_iter().find_map(|pattern| {
-            let signature = &self.signatures[pattern.signature];
-            let compile = |source: &String| Signature::compile(source).ok();
-            let regex = pattern.regex.get_or_init(|| compile(&signature.patterns[pattern.number])).as_ref()?;
+        candidates.into_iter().find_map(|indexed| {
+            let signature = &self.signatures[indexed.signature];
+            let compile = |source: &String| Pattern::compile(source);
+            let pattern = indexed.compiled.get_or_init(|| compile(&signature.patterns[indexed.number])).as_ref()?;
             let exceptions = || {
-                self.exceptions[pattern.signature].get_or_init(|| signature.unless.iter().filter_map(compile).collect())
+                self.exceptions[indexed.signature].get_or_init(|| signature.unless.iter().filter_map(compile).collect())
             };
-            let is_match = is_wanted(signature, before_match(regex, locate)?)
-                && exceptions().iter().all(|regex| before_match(regex, anywhere).is_none());
+            let is_match = is_wanted(signature, before_match(pattern, locate)?)
+                && exceptions().iter().all(|exception| before_match(exception, Pattern::find_anywhere).is_none());
             is_match.then_some(signature)
         })
     }
@@ -214,51 +216,6 @@ impl Index {
 /// A guess that is put as a question ends with it.
 fn is_guess(before: &[u8]) -> bool {
     GUESS.is_match(&before[memchr::memmem::rfind(before, b"? ").unwrap_or(0)..])
-}
-
-fn anywhere(regex: &Regex, text: &[u8]) -> Option<usize> {
-    regex.find(text).map(|found| found.start())
-}
-
-/// Patterns are blind to case, so without this `TPU` is found in "output" and `ToR` in "executor". A capital may
-/// begin a word within a name.
-fn at_a_word(regex: &Regex, text: &[u8]) -> Option<usize> {
-    let is_within_a_word = |start: &usize| {
-        *start > 0 && text[start - 1].is_ascii_alphabetic() && text.get(*start).is_some_and(u8::is_ascii_lowercase)
-    };
-    let next = |start: &usize| regex.find_at(text, start + 1).map(|found| found.start());
-    let mut start = anywhere(regex, text)?;
-    while is_within_a_word(&start) {
-        start = next(&start)?;
-    }
-    Some(start)
-}
-
-/// Words of which every match of a pattern holds one.
-fn keywords(pattern: &str) -> Option<Vec<String>> {
-    required_words(&Parser::new().parse(pattern).ok()?)
-}
-
-fn required_words(pattern: &Ast) -> Option<Vec<String>> {
-    let letter = |part: &Ast| match part {
-        Ast::Literal(literal) if literal.c.is_ascii() => Some(literal.c),
-        _ => None,
-    };
-    match pattern {
-        Ast::Literal(_) => Some(vec![letter(pattern)?.into()]),
-        Ast::Group(group) => required_words(&group.ast),
-        Ast::Alternation(branches) => {
-            Some(branches.asts.iter().map(required_words).collect::<Option<Vec<_>>>()?.concat())
-        }
-        // Flags may change what the characters after them mean.
-        Ast::Concat(sequence) if !sequence.asts.iter().any(|part| matches!(part, Ast::Flags(_))) => {
-            let runs = sequence.asts.split(|part| letter(part).is_none()).filter(|run| !run.is_empty());
-            let runs = runs.map(|run| vec![run.iter().filter_map(letter).take(KEYWORD_BYTES_MAX).collect()]);
-            let groups = sequence.asts.iter().filter(|part| matches!(part, Ast::Group(_))).filter_map(required_words);
-            groups.chain(runs).max_by_key(|words| words.iter().map(String::len).min())
-        }
-        _ => None,
-    }
 }
 
 #[cfg(test)]
@@ -337,19 +294,6 @@ mod tests {
             ("RendezvousTimeoutError", Some("collective-timeout")),
         ] {
             assert_eq!(catalogue.find(line, Stream::Output).map(|found| &*found.name), name, "{line}");
-        }
-    }
-
-    #[test]
-    fn a_keyword_is_in_every_match() {
-        for (pattern, word) in [
-            ("out of (gpu|host) memory\\.", Some(" memory.")),
-            ("errors?", Some("error")),
-            ("a (disk|volume)", Some("disk,volume")),
-            ("a|\\d", None),
-            ("(?x)a b", None),
-        ] {
-            assert_eq!(keywords(pattern).map(|words| words.join(",")).as_deref(), word);
         }
     }
 }

@@ -171,7 +171,7 @@ pub(super) fn each_piece(text: &str, mut take: impl FnMut(usize, &str)) {
 }
 
 /// Without colour codes, control characters and no-break spaces, and without the middle if it is very long.
-fn clean(line: &str) -> Cow<'_, str> {
+pub(super) fn clean(line: &str) -> Cow<'_, str> {
     let line = line.trim_end();
     let line: Cow<str> = match line.len() > LINE_BYTES_MAX {
         true => {

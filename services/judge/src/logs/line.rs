@@ -315,6 +315,8 @@ fn level_in_brackets(word: &str) -> Option<Level> {
 
 /// The level of a line in logfmt or JSON.
 fn level_field(message: &str) -> Option<Level> {
+    // `contains` is far quicker to say no.
+    let message = Some(message).filter(|message| message.contains("level"))?;
     let (_, rest) = message.split_once("level=").or_else(|| message.split_once("\"level\":"))?;
     level(&rest.trim_start_matches([' ', '"']).split([' ', '"']).next()?.to_ascii_uppercase(), "")
 }

@@ -12,6 +12,7 @@ mod entry;
 mod exit;
 mod inferences;
 mod line;
+mod pattern;
 mod screen;
 mod survival;
 mod tracebacks;
@@ -101,6 +102,11 @@ pub(crate) fn diagnose(inquiry: &Inquiry) -> Reading {
     } else {
         Reading::Echo(finding)
     }
+}
+
+/// The rank that a line's prefixes name.
+pub fn rank_of(line: &str) -> Option<u32> {
+    Line::parse(&entry::clean(line)).rank
 }
 
 /// The scheduler's own word, as if its controller had logged it.
