@@ -94,6 +94,16 @@ fn a_log_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_json_logger_may_give_the_reason_in_a_field_of_its_own() {
+    let reason = "write /mnt/model: no space left on device";
+    for (field, value) in [("error", json!(reason)), ("err", json!({"message": reason})), ("stacktrace", json!(reason))]
+    {
+        let line = json!({"level": "fatal", "msg": "copy failed", field: value});
+        assert_eq!(summaries(line.to_string()), ["The job ran out of disk space or quota."], "{line}");
+    }
+}
+
+#[test]
 fn a_log_that_shows_no_failure_says_so() {
     for log in [
         steps(0..9),
@@ -124,6 +134,63 @@ fn a_cause_is_found_between_floods_of_progress_and_of_echoes() {
     let verdict = examine(&folder([("train.log", log)]), &["train.log"]).remove(0);
     let summary = "Rank 3 raised KeyError: 'caption', at /app/train.py:97 in step. 500 other ranks then timed out.";
     assert_eq!((&verdict["summary"], &verdict["evidence"][0]["line"]), (&json!(summary), &json!(20_004)));
+}
+
+#[test]
+fn a_long_log_reads_the_same_however_it_was_saved() {
+    let survived = |step| steps(step..step + 50) + "[rank3]: WARNING KeyError: 'caption'; skipping the record\n";
+    let noise = "[monitor] the fans are turning\n".repeat(30_000);
+    let log = String::from_iter((0..20_000).step_by(50).map(survived)) + &steps(20_000..20_020) + FAILURE + &noise;
+    let each_line =
+        |wrap: &dyn Fn(&str) -> String| String::from_iter(log.lines().map(|line| wrap(line) + "\n")).into_bytes();
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    zipped.write_all(log.as_bytes()).unwrap();
+    for (form, bytes) in [
+        ("plain", log.clone().into_bytes()),
+        ("CRLF", each_line(&|line| format!("{line}\r"))),
+        ("coloured", each_line(&|line| format!("\x1b[31m{line}\x1b[0m"))),
+        ("UTF-16", format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("gzip", zipped.finish().unwrap()),
+        ("Docker", each_line(&|line| json!({"log": format!("{line}\n")}).to_string())),
+        ("CRI", each_line(&|line| format!("2026-03-04T10:00:00Z stderr F {line}"))),
+    ] {
+        let verdict = examine(&folder([("train.log", bytes)]), &["train.log"]).remove(0);
+        let summary = "Rank 3 raised KeyError: 'caption', at /app/train.py:97 in step.";
+        assert_eq!(verdict["summary"], summary, "{form}");
+        let evidence = verdict["evidence"].as_array().unwrap();
+        assert_eq!(column(evidence, "role"), ["ruled_out", "decisive"], "{form}");
+        assert_eq!(column(evidence, "line"), ["20400", "20424"], "{form}");
+    }
+}
+
+#[test]
+fn a_long_log_that_shows_no_dates_keeps_its_time_of_day() {
+    let step = |second: u32| {
+        format!(
+            "{:02}:{:02}:{:02} step {second} | loss 2.1 | {:90}\n",
+            second / 3600 % 24,
+            second / 60 % 60,
+            second % 60,
+            ""
+        )
+    };
+    let log = String::from_iter((0..23 * 3600).map(step)) + FAILURE;
+    let failed_at = &column(&examine(&folder([("train.log", log)]), &["--tz", "UTC", "train.log"]), "failed_at")[0];
+    assert!(failed_at.contains("T22:59:59"), "{failed_at}");
+}
+
+#[test]
+fn each_attempt_in_a_long_output_keeps_its_own_error() {
+    let (mut log, mut events) = (String::new(), String::new());
+    for hour in 0..9 {
+        log += &(steps(hour * 3600 + 1..hour * 3600 + 3500) + FAILURE);
+        for (minute, kind, data) in [("00", "job.started", json!({})), ("59", "job.exited", json!({"exit_code": 1}))] {
+            let time = format!("2026-03-04T{}:{minute}:00Z", 10 + hour);
+            events += &format!("{}\n", json!({"time": time, "type": kind, "subject": "job/train", "data": data}));
+        }
+    }
+    let folder = folder([("train.log", log), ("events.jsonl", events)]);
+    assert_eq!(column(&examine(&folder, &["train.log", "events.jsonl"]), "cause"), ["user_error"; 9]);
 }
 
 #[test]
@@ -201,8 +268,7 @@ fn public_logs_are_read_rightly() {
         ("training-logs/bigscience/13b-ecc-uncorrectable.log", "gpu_fault"),
         ("training-logs/bigscience/176b-cuda-unknown-error.log", "gpu_fault"),
         ("training-logs/bigscience/13b-dataloader-bus-error.log", "host_oom"),
-        // Its authors blame the node, which only the job before it shows.
-        ("training-logs/bigscience/13b-cuda-oom-on-faulty-node.log", "gpu_oom"),
+        ("training-logs/bigscience/13b-cuda-oom-on-faulty-node.log", "gpu_fault"),
         ("training-logs/bigscience/176b-hang-stacks-waiting.log", ""),
         ("training-logs/bigscience/176b-hang-stack-odd-rank.log", ""),
     ] {

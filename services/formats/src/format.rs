@@ -74,8 +74,8 @@ impl Format {
         }
     }
 
-    /// Whether a file's events always come in order of time.
-    pub(crate) fn is_in_order(self) -> bool {
+    /// Whether it holds lines and no records. Its events then always come in order of time.
+    pub(crate) fn is_plain_log(self) -> bool {
         matches!(self, Self::Container | Self::Kernel | Self::Text)
     }
 

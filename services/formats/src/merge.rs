@@ -17,6 +17,7 @@ use crate::{
     lookahead::Lookahead,
     paths::files_in,
     records::{Records, Telling},
+    skim::Repeats,
     slurm::{Chronicle, Placement},
     source::{PIECE_BYTES, Progress, Source},
     stamper::Stamper,
@@ -129,7 +130,7 @@ impl Merged {
         self
     }
 
-    /// For one who wants only verdicts: of a job's long output, only what bears on one becomes events.
+    /// For one who wants only verdicts: a job's long output is skimmed for the lines that bear on one.
     pub fn skimming(mut self, screen: impl Screen + 'static) -> Self {
         self.reading.screen = Some(Arc::new(screen));
         self
@@ -145,9 +146,22 @@ impl Merged {
     }
 
     fn open_files(&mut self) -> Telling {
+        let (mut long_outputs, mut are_plain_logs) = (Vec::new(), true);
         for file in &mut self.files {
             file.open(&mut self.reading);
-            // A file of records gives no event, and so is read to its end.
+            if self.reading.screen.is_some() && file.is_long_output(&mut self.reading) {
+                long_outputs.push(file);
+            } else {
+                // A file of records gives no event, and so is read to its end.
+                file.peek(&mut self.reading);
+                are_plain_logs &= file.format.is_plain_log();
+            }
+        }
+        let repeats = if are_plain_logs { Repeats::Thinned } else { Repeats::Kept };
+        for file in long_outputs {
+            if let Some(((source, _), screen)) = file.source.as_mut().zip(self.reading.screen.clone()) {
+                source.skim(screen, repeats, self.reading.lookahead_bytes);
+            }
             file.peek(&mut self.reading);
         }
         let mut records = std::mem::take(&mut self.reading.records);
@@ -220,17 +234,19 @@ impl Sorted {
         match self.source(&options, &reading.progress) {
             Ok(mut source) => {
                 source.piece_bytes = (reading.lookahead_bytes / 2).clamp(PIECE_BYTES_MIN, PIECE_BYTES);
-                if let Some(screen) = reading.screen.clone() {
-                    let mut parsed = Parsed::default();
-                    source.skim_if_long(screen, reading.lookahead_bytes, &mut parsed);
-                    reading.problems.extend(parsed.problems);
-                }
                 self.modified_at = source.context.modified_at;
                 let stamper = Stamper::new(self.modified_at);
                 self.source = Some((source, stamper));
             }
             Err(error) => reading.problems.push_back(Problem::of_file(&self.path, error)),
         }
+    }
+
+    fn is_long_output(&mut self, reading: &mut Reading) -> bool {
+        let mut parsed = Parsed::default();
+        let is_long_output = self.source.as_mut().is_some_and(|(source, _)| source.is_long_output(&mut parsed));
+        reading.problems.extend(parsed.problems);
+        is_long_output
     }
 
     fn place(&mut self, chronicle: &Chronicle, reading: &mut Reading) {
@@ -294,7 +310,7 @@ impl Sorted {
         reading.records.gather(&mut parsed, None);
         reading.problems.extend(parsed.problems);
         self.held.add(size, parsed.events);
-        let window_bytes = if has_more && !self.format.is_in_order() { reading.lookahead_bytes } else { 0 };
+        let window_bytes = if has_more && !self.format.is_plain_log() { reading.lookahead_bytes } else { 0 };
         self.held.release(window_bytes, &mut self.ready);
         self.source = source.map(|source| (source, stamper));
     }

@@ -19,7 +19,7 @@ use crate::{
     Format, Options, Parsed, Problem, Screen,
     parser::{Context, Lines, Parser},
     paths::STANDARD_INPUT,
-    skim::Skimmer,
+    skim::{Repeats, Skimmer},
     skypilot::database,
 };
 
@@ -97,21 +97,26 @@ impl Source {
         self.parser.as_ref().map(|(format, _)| *format)
     }
 
-    /// Has a job's output skimmed if it is longer than two pieces. It is for a source that has not been read from.
-    pub fn skim_if_long(&mut self, screen: Arc<dyn Screen>, memory_bytes: usize, parsed: &mut Parsed) {
+    /// Whether it is a job's output of more than two pieces. It is for a source that has not been read from, and what
+    /// it looks at is put back.
+    pub fn is_long_output(&mut self, parsed: &mut Parsed) -> bool {
         self.fill(2 * self.piece_bytes, parsed);
-        if self.unparsed < 2 * self.piece_bytes {
-            return;
-        }
-        let start = &self.buffer[..self.piece_bytes];
-        let (start, _) = encoding_rs::UTF_8
-            .decode_without_bom_handling(&start[..memchr::memrchr(b'\n', start).map_or(start.len(), |end| end + 1)]);
-        let format = self.context.options.format.unwrap_or_else(|| Format::recognise(&with_lines_ended(start)));
-        if matches!(format, Format::Text | Format::Container) {
-            let (read, unread) = (Cursor::new(std::mem::take(&mut self.buffer)), self.take_input());
-            self.skimmer = Some(Skimmer::new(read.chain(unread), screen, memory_bytes));
-            (self.parser, self.unparsed) = (Some((format, format.parser(self.context.clone()))), 0);
-        }
+        let mut start = std::mem::take(&mut self.buffer);
+        start.truncate(std::mem::take(&mut self.unparsed));
+        let format = (start.len() == 2 * self.piece_bytes).then(|| {
+            let piece = &start[..self.piece_bytes];
+            let lines = &piece[..memchr::memrchr(b'\n', piece).map_or(piece.len(), |end| end + 1)];
+            self.format_of(&with_lines_ended(encoding_rs::UTF_8.decode_without_bom_handling(lines).0))
+        });
+        self.input = Box::new(Cursor::new(start).chain(self.take_input()));
+        let output = format.flatten().filter(|format| matches!(format, Format::Text | Format::Container));
+        self.parser = output.map(|format| (format, format.parser(self.context.clone())));
+        output.is_some()
+    }
+
+    /// Only if it [is a long output](Self::is_long_output).
+    pub fn skim(&mut self, screen: Arc<dyn Screen>, repeats: Repeats, memory_bytes: usize) {
+        self.skimmer = Some(Skimmer::new(self.take_input(), screen, repeats, memory_bytes));
     }
 
     /// Parses the next piece, and returns its size. Zero means that there is no more, at least for now.
@@ -193,14 +198,15 @@ impl Source {
         }
     }
 
+    fn format_of(&self, start: &str) -> Option<Format> {
+        (!start.trim().is_empty()).then(|| self.context.options.format.unwrap_or_else(|| Format::recognise(start)))
+    }
+
     fn parse(&mut self, length: usize, parsed: &mut Parsed) {
         let (mut text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&self.buffer[..length]);
         if self.parser.is_none() {
             text = with_lines_ended(text);
-        }
-        if self.parser.is_none() && !text.trim().is_empty() {
-            let format = self.context.options.format.unwrap_or_else(|| Format::recognise(&text));
-            self.parser = Some((format, format.parser(self.context.clone())));
+            self.parser = self.format_of(&text).map(|format| (format, format.parser(self.context.clone())));
         }
         if let Some((_, parser)) = self.parser.as_mut().filter(|_| length > 0) {
             let before = parsed.len();

@@ -1,5 +1,7 @@
 //! A map in order of key, for the many that hold an entry or two. A `BTreeMap` would make room for eleven.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 /// It reads as a slice of its entries.
@@ -42,8 +44,16 @@ impl<K: Ord, V> SmallMap<K, V> {
     }
 }
 
+/// Leaves out a repeat. Most items come in order, so the end is tried first.
+pub(crate) fn insert_in_order<T>(items: &mut Vec<T>, item: T, order: impl Fn(&T, &T) -> Ordering) {
+    let is_latest = items.last().is_none_or(|last| order(last, &item).is_lt());
+    if let Err(index) = if is_latest { Err(items.len()) } else { items.binary_search_by(|known| order(known, &item)) } {
+        insert_tightly(items, index, item);
+    }
+}
+
 /// Leaves a short list no spare room.
-pub(crate) fn insert_tightly<T>(items: &mut Vec<T>, index: usize, item: T) {
+fn insert_tightly<T>(items: &mut Vec<T>, index: usize, item: T) {
     items.reserve_exact(usize::from(items.len() < 4));
     items.insert(index, item);
 }

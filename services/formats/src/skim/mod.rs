@@ -1,7 +1,6 @@
 //! Reads a long log for a verdict, at the speed of memory.
 //!
-//! Every byte is screened, and few become events: the start, the end, and the lines around a word of alarm, of which
-//! only the first and last few of each wording are kept.
+//! Every byte is screened, and few become events: the start, the end, and the lines around a word of alarm.
 
 mod clippings;
 mod sieve;
@@ -31,9 +30,19 @@ pub trait Screen: Send + Sync {
     fn rank_of(&self, line: &str) -> Option<u32>;
 }
 
+/// What becomes of alarms of one wording.
+#[derive(Clone, Copy)]
+pub(crate) enum Repeats {
+    /// The first and last few are kept, and the last of each rank.
+    Thinned,
+    /// Records may divide the output among attempts, and then a repeat is news.
+    Kept,
+}
+
 /// Gives the lines that are kept, with their numbers, and then the error if the input could not be read to its end.
 pub(crate) struct Skimmer {
     screen: Arc<dyn Screen>,
+    repeats: Repeats,
     window_bytes: usize,
     windows: Mutex<Windows>,
     sieve: Mutex<Sieve>,
@@ -42,10 +51,16 @@ pub(crate) struct Skimmer {
 
 impl Skimmer {
     /// It holds a small multiple of `memory_bytes`, however varied the log is.
-    pub fn new(input: impl Read + Send + 'static, screen: Arc<dyn Screen>, memory_bytes: usize) -> Self {
+    pub fn new(
+        input: impl Read + Send + 'static,
+        screen: Arc<dyn Screen>,
+        repeats: Repeats,
+        memory_bytes: usize,
+    ) -> Self {
         let window_bytes = memory_bytes.clamp(WINDOW_BYTES_MIN, WINDOW_BYTES_MAX);
         Self {
             screen,
+            repeats,
             window_bytes,
             windows: Windows::new(Box::new(input), window_bytes).into(),
             sieve: Sieve::new(memory_bytes.max(WINDOW_BYTES_MIN)).into(),
@@ -58,7 +73,7 @@ impl Skimmer {
         let mut buffer = vec![0; self.window_bytes];
         while lock(&self.sieve).has_room() {
             let Some(window) = lock(&self.windows).next(&mut buffer) else { return };
-            let catch = Catch::of(&window, &*self.screen);
+            let catch = Catch::of(&window, &*self.screen, self.repeats);
             lock(&self.sieve).add(window.number, catch);
         }
     }

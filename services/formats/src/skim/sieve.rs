@@ -6,6 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::clippings::{Catch, Clipping, Kind, line_breaks};
 
+/// Of the alarms that are taken out together, this many of the first and of the last come with their surroundings.
+const FIRST_SURROUNDED: usize = 64;
+const LAST_SURROUNDED: usize = 192;
+
 #[derive(Default)]
 pub(super) struct Sieve {
     kept: BTreeMap<Kind, Vec<Clipping>>,
@@ -59,8 +63,11 @@ impl Sieve {
     pub fn take_lines(&mut self) -> VecDeque<(u64, Vec<u8>)> {
         let mut clippings = Vec::from_iter(std::mem::take(&mut self.kept).into_values().flatten());
         clippings.sort_by_key(|clipping| clipping.offset);
+        let surrounded = Vec::from_iter(clippings.iter_mut().filter(|clipping| clipping.has_surroundings()));
+        surrounded.into_iter().skip(FIRST_SURROUNDED).rev().skip(LAST_SURROUNDED).for_each(Clipping::drop_surroundings);
+        clippings.sort_by_key(|clipping| clipping.offset);
         let mut lines = VecDeque::<(u64, Vec<u8>)>::new();
-        for Clipping { offset, breaks, text } in clippings {
+        for Clipping { offset, breaks, text, .. } in clippings {
             let (known, new) = text.split_at(self.taken.saturating_sub(offset).min(text.len() as u64) as usize);
             for (number, part) in (1 + breaks + line_breaks(known)..).zip(new.split_inclusive(|byte| *byte == b'\n')) {
                 match lines.back_mut() {

@@ -33,7 +33,10 @@ struct Wrapper {
     message: Option<String>,
     #[serde(alias = "levelname", alias = "severity")]
     level: Option<serde_json::Value>,
-    #[serde(alias = "exc_info", alias = "stack_trace")]
+    /// Where the loggers of Go and Node put the reason, apart from a fixed message.
+    #[serde(alias = "err")]
+    error: Option<serde_json::Value>,
+    #[serde(alias = "exc_info", alias = "stack_trace", alias = "stacktrace", alias = "traceback")]
     exception: Option<serde_json::Value>,
     #[serde(alias = "timestamp", alias = "@timestamp", alias = "ts")]
     time: Option<serde_json::Value>,
@@ -66,8 +69,10 @@ fn unwrap(line: &str) -> Option<Unwrapped<'_>> {
     }
     let field = |value: &Option<serde_json::Value>| value.as_ref().and_then(|value| value.as_str().map(String::from));
     let level = field(&wrapper.level).map(|level| level.to_uppercase() + " ").unwrap_or_default();
+    let error = wrapper.error.as_ref().and_then(|error| error.get("message").unwrap_or(error).as_str());
+    let error = error.filter(|error| !error.is_empty()).map(|error| format!(": {error}")).unwrap_or_default();
     let exception = field(&wrapper.exception).map(|exception| format!("\n{exception}")).unwrap_or_default();
-    Some(Unwrapped { time, text: (level + &wrapper.message? + &exception).into(), is_finished: true })
+    Some(Unwrapped { time, text: (level + &wrapper.message? + &error + &exception).into(), is_finished: true })
 }
 
 impl ContainerParser {

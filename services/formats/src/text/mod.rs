@@ -9,7 +9,7 @@ use coroner_schema::{
     data::LogWritten,
     limits::{EVENT_BYTES_MAX, TIME_SECONDS},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::parser::{Context, Lines, Parsed, Parser, uncoloured};
 
@@ -19,6 +19,8 @@ pub(crate) const TEXT_BYTES_MAX: usize = 160 * 1024;
 const BLOCK_BYTES_MIN: usize = 8 * 1024;
 /// How far a search for a line that shows its time goes.
 const UNDATED_LINES_MAX: usize = 32;
+/// After lines that were skimmed over, a time of day is looked for around this much later, and so hardly ever earlier.
+const SKIPPED_TIME: SignedDuration = SignedDuration::from_hours(11);
 
 // In JSON a control character takes six bytes.
 const _: () = assert!(6 * TEXT_BYTES_MAX + 32 * 1024 <= EVENT_BYTES_MAX);
@@ -33,6 +35,8 @@ pub(crate) struct TextParser {
     pieces: usize,
     largest_piece: usize,
     last_line: u64,
+    /// Lines have been skimmed over since the last that showed its time.
+    has_skipped: bool,
 }
 
 impl TextParser {
@@ -42,12 +46,22 @@ impl TextParser {
             None => (names::job(&context.file), None),
         };
         let template = LogWritten { rank, ..LogWritten::default() };
-        Self { context, subject: Kind::Job.named(job), template, time: None, pieces: 0, largest_piece: 0, last_line: 0 }
+        Self {
+            context,
+            subject: Kind::Job.named(job),
+            template,
+            time: None,
+            pieces: 0,
+            largest_piece: 0,
+            last_line: 0,
+            has_skipped: false,
+        }
     }
 
     fn time_shown(&self, line: &str) -> Option<Timestamp> {
         let stamp = Stamp::of(&uncoloured(&line[..line.floor_char_boundary(1000)]))?;
-        let near = self.time.filter(|_| !stamp.has_date()).unwrap_or(self.context.modified_at);
+        let skipped = if self.has_skipped { SKIPPED_TIME } else { SignedDuration::ZERO };
+        let near = self.time.filter(|_| !stamp.has_date()).map_or(self.context.modified_at, |time| time + skipped);
         stamp.resolve(near, &self.context.options.zone).filter(|time| TIME_SECONDS.contains(&time.as_second()))
     }
 
@@ -60,6 +74,7 @@ impl TextParser {
 
     fn send_line(&mut self, number: u64, line: &str, time: Option<Timestamp>, parsed: &mut Parsed) {
         self.time = self.time.max(time);
+        self.has_skipped &= time.is_none();
         for part in parts(line).filter(|part| !part.trim().is_empty()) {
             parsed.events.push(self.event(part, number, number));
         }
@@ -89,6 +104,7 @@ impl TextParser {
 impl Parser for TextParser {
     fn read(&mut self, lines: Lines, parsed: &mut Parsed) {
         self.start_clock(lines.text);
+        self.has_skipped |= self.pieces > 0 && lines.first > self.last_line + 1;
         self.pieces += 1;
         self.largest_piece = self.largest_piece.max(lines.text.len()).min(TEXT_BYTES_MAX);
         // A short piece is the end of the file, or the little that a followed file has grown by.

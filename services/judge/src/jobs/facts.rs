@@ -6,7 +6,7 @@ use coroner_schema::{Body, Record};
 use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
-use crate::small_map::insert_tightly;
+use crate::small_map::insert_in_order;
 
 /// Of the records that say the same thing about one attempt, this many of the first and of the last are kept.
 const KEPT_AT_EACH_END: usize = 8;
@@ -25,15 +25,7 @@ impl Facts {
 
     /// A repeat is ignored, whatever its id.
     pub fn insert(&mut self, record: Record) {
-        let is_latest = self.records.last().is_none_or(|last| order(last, &record).is_lt());
-        let place = if is_latest {
-            Err(self.records.len())
-        } else {
-            self.records.binary_search_by(|known| order(known, &record))
-        };
-        if let Err(index) = place {
-            insert_tightly(&mut self.records, index, record);
-        }
+        insert_in_order(&mut self.records, record, order);
         if self.records.len() > self.length_after_fold * 3 / 2 + FOLD_SLACK {
             self.fold();
         }

@@ -109,20 +109,22 @@ impl Catalogue {
     /// `message` is the line without its prefixes.
     pub(super) fn find_in(&self, line: &str, message: &str, stream: Stream) -> Option<&Signature> {
         let (line, message) = (line.trim(), message.trim());
-        self.own.find(line, message, Pattern::find_anywhere, |signature, _| signature.applies_to(stream)).or_else(|| {
-            let find = || self.find_built_in(line, message, stream);
-            let recent = (line.len() <= RECENT_LINE_BYTES_MAX).then(|| self.recent.lock().ok()).flatten();
-            let Some(mut recent) = recent else { return find() };
-            if let Some((_, found)) = recent.get(line).filter(|(known, _)| *known == stream) {
-                return *found;
-            }
-            if recent.len() == RECENT_LINES_MAX {
-                recent.clear();
-            }
-            let found = find();
-            recent.insert(line.into(), (stream, found));
-            found
-        })
+        self.own.find(line, message, Pattern::find_anywhere, |signature, _| signature.applies_to(stream)).or_else(
+            || {
+                let find = || self.find_built_in(line, message, stream);
+                let recent = (line.len() <= RECENT_LINE_BYTES_MAX).then(|| self.recent.lock().ok()).flatten();
+                let Some(mut recent) = recent else { return find() };
+                if let Some((_, found)) = recent.get(line).filter(|(known, _)| *known == stream) {
+                    return *found;
+                }
+                if recent.len() == RECENT_LINES_MAX {
+                    recent.clear();
+                }
+                let found = find();
+                recent.insert(line.into(), (stream, found));
+                found
+            },
+        )
     }
 
     fn find_built_in(&self, line: &str, message: &str, stream: Stream) -> Option<&'static Signature> {

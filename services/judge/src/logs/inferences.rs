@@ -33,6 +33,7 @@ pub(super) fn infer<'a>(
 ) -> Vec<Clue<'a>> {
     [
         fault_that_stays_with_one_gpu(clues),
+        gpu_that_was_full_from_the_start(passages, clues, progress),
         crash_in_own_code(passages, clues),
         crash_in_own_binary(passages, clues),
         ranks_in_different_collectives(clues),
@@ -75,6 +76,31 @@ fn fault_that_stays_with_one_gpu<'a>(clues: &[Clue<'a>]) -> Option<Clue<'a>> {
         summary,
         "Take the node out of service, run the GPU's diagnostics, and retry elsewhere.",
     ))
+}
+
+/// A job that cannot even open its GPU has put nothing on it yet.
+fn gpu_that_was_full_from_the_start<'a>(
+    passages: &'a [Passage<'a>],
+    clues: &[Clue<'a>],
+    progress: &Progress<'a>,
+) -> Option<Clue<'a>> {
+    const OPENINGS: [&str; 2] = ["set_device", "_lazy_init"];
+    /// These take next to no memory, and open the GPU if nothing else has.
+    const LIGHT_CALLS: [&str; 4] = ["barrier", "mem_get_info", "init_process_group", "_new_process_group_helper"];
+    let error =
+        clues.iter().find(|clue| clue.is("gpu-context-oom") && !clue.is_survived && progress.last().is_none())?;
+    let traceback = (passages[..error.passage.index].iter().rev())
+        .filter(|passage| passage.is_by_writer_of(error.passage))
+        .take_while(|passage| passage.shape != Shape::TracebackStart);
+    let mut calls = traceback
+        .filter_map(|passage| if let Shape::Frame(frame) = passage.shape { Some(frame.function) } else { None });
+    let innermost = calls.next()?;
+    let mut is_starting = || calls.any(|call| call.starts_with("init") || call.starts_with("setup"));
+    (OPENINGS.contains(&innermost) || LIGHT_CALLS.contains(&innermost) && is_starting()).then(|| {
+        let summary = "The job's GPU had no memory to give before the job had used any";
+        let advice = "Retry on another node. On this one, see with nvidia-smi whether another process holds the GPU, and look for an Xid in the kernel log.";
+        Clue::inferred(error.passage, Cause::GpuFault, Strength::Strong, summary, advice)
+    })
 }
 
 /// Python's fault handler prints the crashing thread's stack, innermost call first.

@@ -29,9 +29,13 @@ impl Screen {
     pub fn new(own_keywords: impl Iterator<Item = String>) -> Self {
         let own: Vec<_> = own_keywords.map(|word| regex::escape(&word)).collect();
         let alarms = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(ALARMS);
-        let any_of_own = || RegexBuilder::new(&own.join("|")).case_insensitive(true).unicode(false).size_limit(usize::MAX).build();
+        let any_of_own =
+            || RegexBuilder::new(&own.join("|")).case_insensitive(true).unicode(false).size_limit(usize::MAX).build();
         let own_keywords = (!own.is_empty()).then(any_of_own).transpose();
-        Self { alarms: alarms.expect("the words are short"), own_keywords: own_keywords.expect("the words are escaped") }
+        Self {
+            alarms: alarms.expect("the words are short"),
+            own_keywords: own_keywords.expect("the words are escaped"),
+        }
     }
 
     /// Where the next alarming word at or after `start` begins.

@@ -21,7 +21,7 @@ use super::{
     entry::{Entry, Envelope, LineCounter, each_piece},
     line::{Line, Shape},
 };
-use crate::small_map::{SmallMap, insert_tightly};
+use crate::small_map::{SmallMap, insert_in_order};
 
 const TAIL_LINES: usize = 160;
 /// Lines that no signature knows are sorted into this many kinds, by their letters.
@@ -153,10 +153,7 @@ impl Transcript {
     fn keep(&mut self, kind: Kind, entry: Entry) {
         let (first, last) = kind.quota();
         let entries = self.kinds.get_or_insert_with((entry.event.stream, kind), Vec::new);
-        let is_latest = entries.last().is_none_or(|last| *last < entry);
-        if let Err(index) = if is_latest { Err(entries.len()) } else { entries.binary_search(&entry) } {
-            insert_tightly(entries, index, entry);
-        }
+        insert_in_order(entries, entry, Entry::cmp);
         if entries.len() > first + last {
             entries.remove(first);
         }

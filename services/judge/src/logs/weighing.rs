@@ -106,20 +106,18 @@ impl<'c, 'a> Weighing<'c, 'a> {
 
     /// An exception that no signature knows is not the user's if a machine gave trouble just before it.
     fn hints_at(&self, clue: &Clue, unknown: &Clue) -> bool {
-        unknown.signature().is_none()
-            && clue.cause.blame() == Blame::Infrastructure
-            && clue.severity > Severity::Aside
-            && clue.is_just_before(unknown)
-            && self.calm_lines(clue, unknown) == 0
+        unknown.signature().is_none() && clue.severity > Severity::Aside && self.is_fault_just_before(clue, unknown)
     }
 
     /// A program that skips what it cannot fetch then trips over having nothing.
     fn starved(&self, fault: &Clue, error: &Clue) -> bool {
         matches!(error.basis, Basis::Exception(text) if text.contains("by zero") || text.contains("empty"))
             && fault.strength == Strength::Strong
-            && fault.cause.blame() == Blame::Infrastructure
-            && fault.is_just_before(error)
-            && self.calm_lines(fault, error) == 0
+            && self.is_fault_just_before(fault, error)
+    }
+
+    fn is_fault_just_before(&self, clue: &Clue, error: &Clue) -> bool {
+        clue.cause.blame() == Blame::Infrastructure && clue.is_just_before(error) && self.calm_lines(clue, error) == 0
     }
 
     fn went_on_between(&self, from: &Clue, to: &Clue) -> bool {
@@ -182,10 +180,9 @@ impl<'c, 'a> Weighing<'c, 'a> {
         if outside.cause == own.cause || outside.strength == Strength::Weak {
             return own.severity == Severity::Aside && outside.strength >= own.strength;
         }
-        let seconds_later = own.passage.seconds_since(outside.passage);
         // A job that loses one worker of many goes on, and may then make a mistake of its own.
         let is_later_mistake = (own.cause, own.strength) == (Cause::UserError, Strength::Strong)
-            && seconds_later.is_some_and(|seconds| seconds > WORKED_ON_SECONDS);
+            && own.passage.seconds_since(outside.passage).is_some_and(|seconds| seconds > WORKED_ON_SECONDS);
         if outside.cause == Cause::Preemption && is_later_mistake {
             return false;
         }
@@ -194,31 +191,31 @@ impl<'c, 'a> Weighing<'c, 'a> {
         }
         // A job that hangs after its error is ended by a timer or a person, and the error is still the cause.
         let is_ending_only = matches!(outside.cause, Cause::TimeLimit | Cause::Cancelled | Cause::PlatformTimeout);
-        let is_decisive = outside.strength == Strength::Decisive;
         match (own.severity, own.strength) {
             (Severity::Aside, _) | (Severity::Stated, Strength::Weak) => true,
-            (Severity::Stated, _) => is_decisive && !is_ending_only,
-            (Severity::Raised, Strength::Weak) => {
-                let is_fault = matches!(
-                    outside.cause,
-                    Cause::StorageFault | Cause::DiskFull | Cause::GpuFault | Cause::NetworkFault
-                );
-                let is_related = own.is_just_before(outside)
-                    || outside.is_just_before(own)
-                    || seconds_later.is_some_and(|seconds| seconds >= 0);
-                let yields =
-                    own.cause.blame() != Blame::User || (own.signature().is_none() && (is_fault || is_related));
-                !is_ending_only
-                    && !self.kills_a_bystander(outside, own)
-                    && (is_decisive || yields || outside.passage.line.level.is_some() && outside.passage.is_output())
-            }
-            (Severity::Raised, _) => {
-                let is_proof = |clue: &&Clue| clue.strength == Strength::Decisive && clue.cause == outside.cause;
-                let came_first =
-                    !is_ending_only && self.live.iter().any(|clue| is_proof(clue) && clue.is_just_before(own));
-                (came_first && own.cause.blame() != Blame::User) || seems_a_mistake_because_of(outside, own)
-            }
+            _ if is_ending_only => false,
+            (Severity::Stated, _) => outside.strength == Strength::Decisive,
+            (Severity::Raised, Strength::Weak) => self.outranks_vague_exception(outside, own),
+            (Severity::Raised, _) => self.outranks_clear_exception(outside, own),
         }
+    }
+
+    fn outranks_vague_exception(&self, outside: &Clue, own: &Clue) -> bool {
+        let is_fault =
+            matches!(outside.cause, Cause::StorageFault | Cause::DiskFull | Cause::GpuFault | Cause::NetworkFault);
+        let is_related = own.is_just_before(outside)
+            || outside.is_just_before(own)
+            || own.passage.seconds_since(outside.passage).is_some_and(|seconds| seconds >= 0);
+        let yields = own.cause.blame() != Blame::User || (own.signature().is_none() && (is_fault || is_related));
+        let is_logged_by_the_job = outside.passage.line.level.is_some() && outside.passage.is_output();
+        !self.kills_a_bystander(outside, own)
+            && (outside.strength == Strength::Decisive || yields || is_logged_by_the_job)
+    }
+
+    fn outranks_clear_exception(&self, outside: &Clue, own: &Clue) -> bool {
+        let is_proof = |clue: &&Clue| clue.strength == Strength::Decisive && clue.cause == outside.cause;
+        let came_first = self.live.iter().any(|clue| is_proof(clue) && clue.is_just_before(own));
+        (came_first && own.cause.blame() != Blame::User) || seems_a_mistake_because_of(outside, own)
     }
 
     /// Whether the kernel killed a program that is neither the Python that raised an error in its own code, nor one
@@ -327,10 +324,14 @@ impl<'c, 'a> Weighing<'c, 'a> {
 /// Whether what reads as the program's mistake is how it would meet this very fault.
 fn seems_a_mistake_because_of(fault: &Clue, error: &Clue) -> bool {
     let message = error.passage.line.message.to_ascii_lowercase();
-    let checked = |words: &[&str]| error.is_failed_check() && words.iter().any(|word| message.contains(word));
+    let words = || message.split(|letter: char| !letter.is_ascii_alphabetic());
+    let mentions = |parts: &[&str]| parts.iter().any(|part| message.contains(part));
+    let is_about_reading = || words().any(|word| matches!(word, "read" | "reads" | "reading" | "unreadable"));
     match fault.cause {
-        Cause::GpuFault => checked(&["cuda", "gpu", "device"]),
-        Cause::StorageFault => checked(&["corrupt", "truncated", "checksum", "read", "decode"]),
+        Cause::GpuFault => error.is_failed_check() && mentions(&["cuda", "gpu", "device"]),
+        Cause::StorageFault => {
+            error.is_failed_check() && (mentions(&["corrupt", "truncated", "checksum", "decode"]) || is_about_reading())
+        }
         // None of the job's own code is in the traceback of an engine that has lost its scheduler.
         Cause::ControllerFailure => error.signature().is_none() && error.frame.is_none(),
         _ => false,
