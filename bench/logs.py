@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import string
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -66,6 +67,16 @@ def metrics() -> Iterator[str]:
         yield f"Epoch: [0]  [{step}/9000000]  lr: 0.000100  class_error: {loss * 20:.2f}  loss: {loss:.4f}  max mem: 9120\n"
 
 
+def samples() -> Iterator[str]:
+    """Generated text, in which one line in twenty has a word of alarm and none is like another."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(5000)]
+    for step, now, loss in steps():
+        for opening in ["I cannot", *["I can"] * 19]:
+            yield f"sample: {opening} {' '.join(chance.choices(words, k=30))}\n"
+        yield step_line(0, step, str(now), loss)
+
+
 def errors() -> Iterator[str]:
     """One failure, and then nothing but its echoes."""
     yield FAILURE
@@ -92,6 +103,7 @@ TEXTS: dict[str, Callable[[], Iterator[str]]] = {
     "megatron": megatron,
     "warnings": lambda: ranks(steps_per_warning=2),
     "metrics": metrics,
+    "samples": samples,
     "errors": errors,
 }
 WRAPPERS = {"docker": for_docker, "cri": for_cri}
