@@ -34,6 +34,7 @@ const SIGINT: i64 = 2;
 const SIGILL: i64 = 4;
 const SIGFPE: i64 = 8;
 const SIGKILL: i64 = 9;
+const SIGPIPE: i64 = 13;
 const SIGTERM: i64 = 15;
 const SIGXCPU: i64 = 24;
 
@@ -76,6 +77,9 @@ impl Exit {
             (Self::Signal(SIGINT), _) => (Cause::Cancelled, "was interrupted by SIGINT, as Ctrl-C does".into()),
             (Self::Signal(SIGXCPU), _) => (Cause::TimeLimit, "used up its limit of CPU time".into()),
             (Self::Signal(SIGFPE), _) => (Cause::UserError, "died of an arithmetic fault (SIGFPE)".into()),
+            (Self::Signal(SIGPIPE), _) => {
+                (Cause::UserError, "wrote to a pipe that its reader had closed (SIGPIPE)".into())
+            }
             (Self::Signal(SIGILL), _) => (Cause::SetupError, "was built for another CPU than this (SIGILL)".into()),
             (Self::Signal(signal), _) => {
                 (Cause::Undetermined, format!("died of {}, and nothing shows why", signal_name(signal)))

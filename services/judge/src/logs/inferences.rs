@@ -149,7 +149,8 @@ fn ranks_in_different_collectives<'a>(clues: &[Clue<'a>]) -> Option<Clue<'a>> {
     let mut operations = BTreeMap::new();
     let timeouts = clues.iter().filter(|clue| clue.is("collective-timeout") && !clue.is_survived);
     timeouts.filter_map(|clue| Some((clue, captured(&COLLECTIVE, clue.passage)?))).find_map(|(clue, [number, operation, size])| {
-        let size = if operation == "ALLREDUCE" { size } else { "" };
+        let has_one_size = ["ALLREDUCE", "BROADCAST"].contains(&operation) || operation.ends_with("GATHER_BASE") || operation.ends_with("SCATTER_BASE");
+        let size = if has_one_size { size } else { "" };
         let is_pairwise = ["SEND", "RECV", "COALESCED"].contains(&operation);
         let differs = !is_pairwise && *operations.entry(number).or_insert((operation, size)) != (operation, size);
         differs.then(|| {

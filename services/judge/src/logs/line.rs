@@ -28,7 +28,7 @@ static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
 static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r"(?ix) (?:^|[^_])error\b[^_=] | exception | fail(?:ed|ure|ing)\b[^=] | retry | retries | attempt | timed\ out | waiting | pending | killed
-        | abort | terminat | signal | shut | stopp | cleaning | closing | deleting | unable | cannot | could\ not | \blost\b | nodes\ are\ available | \d\ ready | NCCL | \bnan\b[^\ ]",
+        | abort | terminat | signal | shut | stopp | cleaning | closing | deleting | unable | cannot | could\ not | \blost\b | nodes\ are\ available | \d\ (?:ready|OK|online|healthy)\b | NCCL | \bnan\b[^\ ]",
     )
 });
 static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {

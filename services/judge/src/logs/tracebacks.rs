@@ -205,7 +205,11 @@ impl<'a> Writer<'a> {
 
         let stream = clue.passage.entry.event.stream;
         let is_platforms = match stream {
-            Stream::Output => is_in_platform && own_frame.or(clue.frame).is_none() && clue.strength > Strength::Report,
+            Stream::Output => {
+                // It may only pass on what was done to the job.
+                let is_its_own = clue.strength > Strength::Report && clue.strength < Strength::Decisive;
+                is_in_platform && own_frame.or(clue.frame).is_none() && is_its_own
+            }
             Stream::Controller => {
                 (has_frames || clue.signature().is_none())
                     && !clue.is_stop()

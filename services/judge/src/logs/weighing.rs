@@ -69,7 +69,8 @@ impl<'c, 'a> Weighing<'c, 'a> {
     /// The first error in the output that is more than an echo.
     fn own_error(&self) -> Option<&'c Clue<'a>> {
         let stated = |strength, severity| {
-            self.own().find(|clue| clue.strength == strength && clue.severity >= severity && !clue.is_complaint())
+            self.own()
+                .filter(move |clue| clue.strength == strength && clue.severity >= severity && !clue.is_complaint())
         };
         let raised: Vec<_> = self
             .own()
@@ -92,8 +93,10 @@ impl<'c, 'a> Weighing<'c, 'a> {
                 spelled_out.or_else(|| self.own().find(|clue| self.hints_at(clue, vague))).or(Some(vague))
             }
             None => stated(Strength::Strong, Severity::Stated)
-                .or_else(|| stated(Strength::Weak, Severity::Stated))
-                .or_else(|| stated(Strength::Strong, Severity::Aside).filter(|_| self.exit != Exit::Unknown)),
+                .chain(stated(Strength::Weak, Severity::Stated).filter(|clue| !self.is_fallout(clue)))
+                .chain(stated(Strength::Strong, Severity::Aside).filter(|_| self.exit != Exit::Unknown))
+                .chain(stated(Strength::Weak, Severity::Stated))
+                .next(),
         }
     }
 
@@ -303,11 +306,16 @@ impl<'c, 'a> Weighing<'c, 'a> {
                 clue.passage.seconds_since(other.passage).is_some_and(|seconds| (0..MISSED_SECONDS).contains(&seconds));
             clue.is("peer-lost") && other.strength == Strength::Decisive && other.passage.is_output() && is_recent
         };
+        // A hint needs no other explanation once a node or a controller has borne it out.
+        let is_borne_out_against = |other: &Clue| {
+            let bears_it_out = |ally: &&&Clue| ally.cause == clue.cause && ally.strength > clue.strength;
+            self.live.iter().filter(bears_it_out).any(|ally| ally.is_outside() && precedence(ally) < precedence(other))
+        };
         self.clues
             .iter()
             .filter(|other| other.names_a_cause() && (!other.is_survived || is_lasting(other) || is_missed(other)))
             .filter(|other| clue.is_explained_by(other.cause) && !seen.contains(&other.cause))
-            .filter(|other| !other.is_complaint())
+            .filter(|other| !other.is_complaint() && !is_borne_out_against(other))
             .filter(|other| other.strength >= clue.strength || !other.is_explained_by(clue.cause))
             // It is by some timer that an orchestrator learns of any lost machine.
             .filter(|other| {
