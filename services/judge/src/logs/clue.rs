@@ -138,6 +138,7 @@ impl<'a> Clue<'a> {
                 r"(?i)\b(?:killed|terminated|died|crashed|evicted|lost|shut ?down|shutting down|aborted by|went away",
                 r"|is unavailable|service unavailable|unreachable|unresponsive|unhealthy|not responding|no longer|unexpectedly|disconnected",
                 r"|hardware (?:error|fault|failure)|internal (?:server |service )?error|try again later|overloaded|throttl\w+)\b",
+                r"|(?-i:[a-z](?:Interrupted|Terminated|Killed|Lost|Died)(?:Error|Exception))",
             ))
         });
         match HAPPENED.is_match(passage.line.message.as_bytes()) {
@@ -168,6 +169,10 @@ impl<'a> Clue<'a> {
         self.signature().is_some_and(|signature| signature.explained_by.contains(&cause))
     }
 
+    pub fn is_inferred(&self) -> bool {
+        matches!(self.basis, Basis::Inference { .. })
+    }
+
     pub fn is_complaint(&self) -> bool {
         matches!(self.basis, Basis::Complaint)
     }
@@ -190,6 +195,13 @@ impl<'a> Clue<'a> {
     /// Whether someone ended the job on purpose.
     pub fn is_stop(&self) -> bool {
         matches!(self.cause, Cause::Preemption | Cause::TimeLimit | Cause::Cancelled | Cause::PlatformTimeout)
+    }
+
+    /// Whether it is the job's own word on who stopped it. Frameworks call any stop a preemption or a cancel.
+    pub fn is_hearsay(&self) -> bool {
+        matches!(self.cause, Cause::Preemption | Cause::Cancelled)
+            && self.passage.is_output()
+            && !self.passage.entry.text.contains("slurm")
     }
 
     /// Whether it tells of something done to the job, as against an error of the job's own.

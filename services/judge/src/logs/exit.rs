@@ -58,6 +58,8 @@ impl Exit {
             code @ -31..=-2 => Some(Self::Signal(-code)),
             // A launcher that passes on Python's negative status.
             code @ 241..=250 => Some(Self::Signal(256 - code)),
+            // PBS and ksh.
+            code @ 257..=287 => Some(Self::Signal(code - 256)),
             code => Some(Self::Code(code)),
         }
     }

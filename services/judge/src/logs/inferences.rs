@@ -24,6 +24,8 @@ const PROGRAMS_ON_A_BAD_GPU: usize = 3;
 const WARNING_SECONDS_MAX: i64 = 10 * 60;
 /// A job that made a step this shortly before it was given up had not hung.
 const RECENT_STEP_SECONDS: i64 = 60;
+/// A rank may write this many lines as it finishes.
+const LAST_LINES: usize = 3;
 
 pub(super) fn infer<'a>(
     passages: &'a [Passage<'a>],
@@ -178,14 +180,22 @@ fn timeout_while_a_rank_worked<'a>(clues: &[Clue<'a>], progress: &Progress<'a>) 
 fn rank_that_finished_early<'a>(passages: &'a [Passage<'a>], clues: &[Clue<'a>]) -> Option<Clue<'a>> {
     static DONE: LazyLock<Regex> = LazyLock::new(|| {
         compile(
-            r"(?i)\b(?:training|epoch \d+|all \w+) (?:is )?(?:done|finished|complete)|finished training|(?:data|input)\w* exhausted",
+            r"(?i)\b(?:training|epoch \d+|all \w+) (?:is )?(?:done|finished|complete)|finished training|(?:data|input)\w* exhausted|early stopping",
         )
     });
     let echo = clues.iter().find(|clue| clue.strength == Strength::Echo && !clue.is_survived)?;
-    let last = passages[..echo.passage.index].iter().rfind(|line| line.rank().is_some() && line.rank() != echo.rank)?;
-    let is_waiting = echo.rank.is_some() && (echo.is("peer-lost") || echo.is("collective-timeout"));
+    let is_labelled = |line: &Passage| line.rank().is_some() || !line.line.process.is_empty();
+    let others = passages[..echo.passage.index]
+        .iter()
+        .rev()
+        .filter(|line| is_labelled(line) && !line.is_by_writer_of(echo.passage));
+    let last = others
+        .take(LAST_LINES)
+        .take_while(|line| !line.is_progress())
+        .find(|line| DONE.is_match(line.line.message.as_bytes()))?;
+    let is_waiting = is_labelled(echo.passage) && (echo.is("peer-lost") || echo.is("collective-timeout"));
     let is_alone = !clues.iter().any(|clue| clue.names_a_cause() && !clue.is_survived && !clue.is_complaint());
-    (is_waiting && is_alone && DONE.is_match(last.line.message.as_bytes())).then(|| {
+    (is_waiting && is_alone).then(|| {
         let summary = "One rank finished its work while the others still waited for it";
         let advice = "Give every rank the same number of batches, or have those that finish early join the others.";
         Clue::inferred(last, Cause::UserError, Strength::Weak, summary, advice)
@@ -199,7 +209,8 @@ fn signal_near_the_time_limit<'a>(passages: &'a [Passage<'a>], clues: &[Clue<'a>
     let (passage, [ran, limit]) =
         records.rfind(|_| true).and_then(|passage| Some((passage, captured(&TIMES, passage)?)))?;
     let is_near = seconds(limit)? - seconds(ran)? <= WARNING_SECONDS_MAX.min(seconds(limit)? / 10);
-    let is_explained = clues.iter().any(|clue| clue.is_stop() && clue.strength == Strength::Decisive);
+    let is_explained =
+        clues.iter().any(|clue| clue.is_stop() && clue.strength == Strength::Decisive && !clue.is_hearsay());
     (is_near && !is_explained).then(|| {
         let summary = format!("The job was stopped after {ran}, just short of its time limit of {limit}");
         Clue::inferred(

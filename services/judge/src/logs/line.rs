@@ -116,7 +116,10 @@ impl<'a> Line<'a> {
             let mpi = token.ends_with('>').then(|| inner.split([',', ']']).nth(1)).flatten();
             self.rank = label.or(mpi).and_then(|number| number.parse().ok()).or(self.rank);
             self.level = self.level.max(inner.split([' ', ':', '/']).find_map(level_in_brackets));
-            if inner.starts_with("pod/") {
+            if let Some((letter, date)) = inner.split_once(' ').filter(|(letter, _)| letter.len() == 1) {
+                self.level = self.level.max(level(letter, date));
+            }
+            if inner.starts_with("pod/") || inner.starts_with("worker ") {
                 self.process = inner;
             }
         } else if token.starts_with('(') && token.contains("pid=") {
@@ -350,6 +353,7 @@ mod tests {
             ("[2026-01-01, 10:00:00 UTC] {task.py:19} INFO - step 5", None, Some(Level::Info), "step 5"),
             ("2026-01-01 10:00:00,120 INFO 12/40 done", None, Some(Level::Info), "12/40 done"),
             ("2026-01-01 10:00:00,120 - toolkit - INFO - No GPUs", None, Some(Level::Info), "No GPUs"),
+            ("[W 2026-01-01 10:00:00,120] Trial 3 failed", None, Some(Level::Warning), "Trial 3 failed"),
             ("I think so", None, None, "I think so"),
         ] {
             let line = Line::parse(text);

@@ -177,7 +177,10 @@ impl<'a> Writer<'a> {
             {
                 self.chain.push(Clue { severity, frame: self.own_frame, ..clue });
             }
-            (Some(clue), _) => clues.push(clue),
+            (Some(clue), _) => {
+                clues.pop_if(|heading| is_heading_of(heading, &clue));
+                clues.push(clue);
+            }
             (None, _) if passage.signature.is_some() || !passage.is_output() || self.message_lines_left > 0 => {}
             (None, _) if is_last_word || line.is_complaint() || matches!(passage.shape, Shape::Exception { .. }) => {
                 clues.push(Clue::unknown(passage, severity, Basis::Complaint));
@@ -196,7 +199,7 @@ impl<'a> Writer<'a> {
             .iter()
             .rev()
             .filter(|link| link.signature().is_some() && link.names_a_cause())
-            .max_by_key(|link| link.strength);
+            .max_by_key(|link| if link.is_hearsay() { link.strength.min(Strength::Strong) } else { link.strength });
         let vague_root = chain.first().filter(|root| root.strength == Strength::Weak);
         let echo = vague_root.and_then(|_| chain.iter().find(|link| link.strength == Strength::Echo));
         let root = chain.iter().find(|link| link.strength > Strength::Report).unwrap_or(&chain[0]);
@@ -226,6 +229,14 @@ impl<'a> Writer<'a> {
             clues.push(clue);
         }
     }
+}
+
+/// A line such as `Out of Memory Error:` gives only the class of the error that the next line describes.
+fn is_heading_of(heading: &Clue, detail: &Clue) -> bool {
+    heading.passage.index + 1 == detail.passage.index
+        && heading.passage.is_by_writer_of(detail.passage)
+        && heading.passage.line.message.trim_end().ends_with("Error:")
+        && detail.strength >= heading.strength
 }
 
 fn by_signature<'a>(passage: &'a Passage<'a>, severity: Severity) -> Option<Clue<'a>> {

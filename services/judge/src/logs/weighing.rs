@@ -164,15 +164,13 @@ impl<'c, 'a> Weighing<'c, 'a> {
         let is_not_the_jobs = |clue: &Clue| {
             has_controller_failed && is_controllers(clue) && matches!(clue.cause, Cause::HostOom | Cause::DiskFull)
         };
-        // Frameworks call any stop a preemption or a cancel, and the controller knows whose it was.
+        // The controller knows whose stop it was.
         let is_misnamed = |clue: &Clue| {
             let knows_better = |stop: &Clue| match clue.cause {
-                Cause::Preemption => stop.is_stop() && stop.strength == Strength::Decisive,
-                Cause::Cancelled => stop.cause == Cause::PlatformTimeout && stop.strength >= Strength::Strong,
-                _ => false,
+                Cause::Preemption => stop.is_stop() && (stop.strength == Strength::Decisive || stop.is_inferred()),
+                _ => stop.cause == Cause::PlatformTimeout && stop.strength >= Strength::Strong,
             };
-            clue.passage.is_output()
-                && !clue.passage.entry.text.contains("slurm")
+            clue.is_hearsay()
                 && outside().any(|stop| is_controllers(stop) && stop.cause != clue.cause && knows_better(stop))
         };
         let is_a_cause = |clue: &&Clue| !is_teardown(clue) && !is_not_the_jobs(clue) && !is_misnamed(clue);
@@ -182,6 +180,10 @@ impl<'c, 'a> Weighing<'c, 'a> {
     fn outranks(&self, outside: &Clue, own: &Clue) -> bool {
         if outside.cause == own.cause || outside.strength == Strength::Weak {
             return own.severity == Severity::Aside && outside.strength >= own.strength;
+        }
+        // A framework may pass on any error of its runtime as a stop.
+        if outside.is_hearsay() && own.is_just_before(outside) && own.strength == Strength::Strong {
+            return own.severity != Severity::Raised || own.signature().is_none() || self.follows_a_stop(own);
         }
         // A job that loses one worker of many goes on, and may then make a mistake of its own.
         let is_later_mistake = (own.cause, own.strength) == (Cause::UserError, Strength::Strong)
@@ -198,6 +200,7 @@ impl<'c, 'a> Weighing<'c, 'a> {
             (Severity::Aside, _) | (Severity::Stated, Strength::Weak) => true,
             _ if is_ending_only => false,
             (Severity::Stated, _) => outside.strength == Strength::Decisive,
+            (Severity::Raised, _) if seems_a_mistake_because_of(outside, own) => true,
             (Severity::Raised, Strength::Weak) => self.outranks_vague_exception(outside, own),
             (Severity::Raised, _) => self.outranks_clear_exception(outside, own),
         }
@@ -218,7 +221,7 @@ impl<'c, 'a> Weighing<'c, 'a> {
     fn outranks_clear_exception(&self, outside: &Clue, own: &Clue) -> bool {
         let is_proof = |clue: &&Clue| clue.strength == Strength::Decisive && clue.cause == outside.cause;
         let came_first = self.live.iter().any(|clue| is_proof(clue) && clue.is_just_before(own));
-        (came_first && own.cause.blame() != Blame::User) || seems_a_mistake_because_of(outside, own)
+        came_first && own.cause.blame() != Blame::User
     }
 
     /// Whether the kernel killed a program that is neither the Python that raised an error in its own code, nor one
@@ -337,6 +340,9 @@ fn seems_a_mistake_because_of(fault: &Clue, error: &Clue) -> bool {
     let is_about_reading = || words().any(|word| matches!(word, "read" | "reads" | "reading" | "unreadable"));
     match fault.cause {
         Cause::GpuFault => error.is_failed_check() && mentions(&["cuda", "gpu", "device"]),
+        Cause::SetupError => {
+            (error.is_failed_check() || error.strength == Strength::Weak) && mentions(&["cuda", "gpu"])
+        }
         Cause::StorageFault => {
             error.is_failed_check() && (mentions(&["corrupt", "truncated", "checksum", "decode"]) || is_about_reading())
         }
