@@ -21,13 +21,13 @@ static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r"(?ix) \b(?:global_)?(?:steps?|iter|iterations?|epoch|batch|round|episode|shard|chunk|trial|update)[\ :=\#'\x22\[]{1,4}\d
         | (?:^|[\ (\[:=])\d+(?:it)?\ ?(?:/|of)\ *\d+(?:it)?(?:$|[\ )\],:]) | \d%\| | \d\ ?%\ (?:done|complete)
-        | (?:loss|acc|accuracy|reward|residual|score|ppl)[\ :='\x22]{1,4}-?\d | \d\ ?(?:it|tok|tokens|samples|img|rows|examples|ns)/(?:s|day) | throughput[^:]{0,16}:\ [1-9]
+        | (?:loss|acc|accuracy|\bau(?:ro)?c|rmse|reward|residual|score|ppl)[\ :='\x22]{1,4}-?\d | \d\ ?(?:it|tok|tokens|samples|img|rows|examples|ns)/(?:s|day) | throughput[^:]{0,16}:\ [1-9]
         | \b(?:processed|wrote|written|embedded|indexed|scored|finished\ task)\ \d | ^\d+\s+-?\d+\.\d+\s+-?\d | \bjob\ \d+\ finished | \d\ ?[KMGT]i?B\ ?/\ ?[\d.]+\ ?[KMGT]i?B\ (?:written|copied|\() | ^Time\ =\ \d | \x22\ 200\b",
     )
 });
 static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
     compile(
-        r"(?ix) (?:^|[^_])error\b[^_=] | exception | fail(?:ed|ure|ing)\b[^=] | retry | retries | attempt | timed\ out | waiting | pending | killed
+        r"(?ix) (?:^|[^_])error\b[^_=] | exception | fail(?:ed|ure|ing)\b[^=] | retry | retries | attempt | timed\ out | waiting | pending | kill(?:ed|ing)
         | abort | terminat | signal | shut | stopp | cleaning | closing | deleting | unable | cannot | could\ not | \blost\b | nodes\ are\ available | \d\ (?:ready|OK|online|healthy)\b | NCCL | \bnan\b[^\ ]",
     )
 });
@@ -119,7 +119,7 @@ impl<'a> Line<'a> {
             if let Some((letter, date)) = inner.split_once(' ').filter(|(letter, _)| letter.len() == 1) {
                 self.level = self.level.max(level(letter, date));
             }
-            if inner.starts_with("pod/") || inner.starts_with("worker ") {
+            if inner.starts_with("pod/") || is_worker(inner) {
                 self.process = inner;
             }
         } else if token.starts_with('(') && token.contains("pid=") {
@@ -329,6 +329,12 @@ fn is_host(word: &str) -> bool {
     let is_program = ["python", "slurmstepd", "pip"].iter().any(|program| word.starts_with(program));
     let is_name_or_address = word.starts_with(char::is_alphabetic) || word.parse::<std::net::Ipv4Addr>().is_ok();
     is_plain && is_name_or_address && !is_program && word.contains(|letter: char| letter.is_ascii_digit())
+}
+
+/// As `w0`, `worker-3` and `worker 10.0.0.4` are.
+fn is_worker(label: &str) -> bool {
+    let rest = label.strip_prefix("worker").or_else(|| label.strip_prefix('w'));
+    rest.and_then(|rest| leading_number(rest.trim_start_matches([' ', '-', '_']))).is_some()
 }
 
 fn leading_number(text: &str) -> Option<u32> {

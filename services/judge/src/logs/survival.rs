@@ -138,6 +138,15 @@ impl<'a> Progress<'a> {
             return self.seconds_past(clue.passage).is_none_or(|seconds| seconds > 0);
         }
         self.ran_longer_than(if clue.is_stop() { NOTICE_SECONDS } else { FAULT_LAG_SECONDS }, clue.passage)
+            || self.was_calm_long_after(clue.passage)
+    }
+
+    /// A server counts no steps. Its last words are plain news, long after the trouble.
+    fn was_calm_long_after(&self, passage: &Passage) -> bool {
+        let mut last_words = self.passages.iter().rev().filter(|last| last.is_output()).take(2);
+        let is_long_after = |seconds| seconds > STALL_SECONDS && !is_zone_apart(seconds);
+        let is_calm = |last: &Passage| last.is_calm() && last.seconds_since(passage).is_some_and(is_long_after);
+        last_words.next().is_some_and(is_calm) && last_words.next().is_some_and(is_calm)
     }
 
     /// Whether the work went on for longer after a line of another log than a fault would have let it.

@@ -197,6 +197,7 @@ impl<'c, 'a> Weighing<'c, 'a> {
         // A job that hangs after its error is ended by a timer or a person, and the error is still the cause.
         let is_ending_only = matches!(outside.cause, Cause::TimeLimit | Cause::Cancelled | Cause::PlatformTimeout);
         match (own.severity, own.strength) {
+            _ if is_ending_only && own.is("ranks-out-of-step") => false,
             (Severity::Aside, _) | (Severity::Stated, Strength::Weak) => true,
             _ if is_ending_only => false,
             (Severity::Stated, _) => outside.strength == Strength::Decisive,
