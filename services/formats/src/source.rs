@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, BufRead, BufReader, Cursor, Read},
+    os::unix::fs::FileExt,
     path::Path,
     sync::{
         Arc,
@@ -19,7 +20,7 @@ use crate::{
     Format, Options, Parsed, Problem, Screen,
     parser::{Context, Lines, Parser},
     paths::STANDARD_INPUT,
-    skim::{Repeats, Skimmer},
+    skim::{Input, Repeats, Skimmer},
     skypilot::database,
 };
 
@@ -37,6 +38,9 @@ pub(crate) struct Source {
     /// How much is read at a time.
     pub piece_bytes: usize,
     input: Box<dyn Read + Send>,
+    /// The file behind `input`, unless that is known to be another text than the file's own bytes.
+    file: Option<Arc<File>>,
+    progress: Progress,
     /// Once it is set, it has the input.
     skimmer: Option<Skimmer>,
     parser: Option<(Format, Box<dyn Parser>)>,
@@ -58,7 +62,9 @@ impl Source {
 
     pub fn of_file(path: &Path, file: File, options: &Options, progress: &Progress) -> io::Result<Self> {
         let modified_at = file.metadata()?.modified()?.try_into().map_err(io::Error::other)?;
-        Self::new(&path.to_string_lossy(), modified_at, file, options, progress)
+        let file = Arc::new(file);
+        let source = Self::new(&path.to_string_lossy(), modified_at, file.clone(), options, progress)?;
+        Ok(Self { file: Some(file), ..source })
     }
 
     pub fn new(
@@ -83,6 +89,8 @@ impl Source {
             is_compressed,
             piece_bytes: PIECE_BYTES,
             input: Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)),
+            file: None,
+            progress: progress.clone(),
             skimmer: None,
             parser: None,
             buffer: Vec::new(),
@@ -108,6 +116,7 @@ impl Source {
             let lines = &piece[..memchr::memrchr(b'\n', piece).map_or(piece.len(), |end| end + 1)];
             self.format_of(&with_lines_ended(encoding_rs::UTF_8.decode_without_bom_handling(lines).0))
         });
+        self.file.take_if(|file| !begins_with(file, &start));
         self.input = Box::new(Cursor::new(start).chain(self.take_input()));
         let output = format.flatten().filter(|format| matches!(format, Format::Text | Format::Container));
         self.parser = output.map(|format| (format, format.parser(self.context.clone())));
@@ -116,7 +125,13 @@ impl Source {
 
     /// Only if it [is a long output](Self::is_long_output).
     pub fn skim(&mut self, screen: Arc<dyn Screen>, repeats: Repeats, memory_bytes: usize) {
-        self.skimmer = Some(Skimmer::new(self.take_input(), screen, repeats, memory_bytes));
+        let stream = Input::Stream(self.take_input());
+        let file = self.file.take().and_then(|file| {
+            // A file that the kernel makes up as it is read has no length.
+            let length = file.metadata().ok()?.len();
+            (length > 0).then(|| Input::File { file, length, progress: self.progress.clone() })
+        });
+        self.skimmer = Some(Skimmer::new(file.unwrap_or(stream), screen, repeats, memory_bytes));
     }
 
     /// Parses the next piece, and returns its size. Zero means that there is no more, at least for now.
@@ -219,6 +234,12 @@ impl Source {
     }
 }
 
+/// A pipe does not, nor does a file that was decompressed or decoded.
+fn begins_with(file: &File, text: &[u8]) -> bool {
+    let mut start = [0; 16];
+    file.read_exact_at(&mut start, 0).is_ok() && text.starts_with(&start)
+}
+
 /// In a job's output a bare CR repaints a progress bar. In any other format it ends a line.
 fn with_lines_ended(start: Cow<str>) -> Cow<str> {
     let lines = (start.contains('\r') && !start.contains('\n')).then(|| start.replace('\r', "\n"));
@@ -251,6 +272,10 @@ impl Progress {
     pub fn bytes(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
+
+    pub(crate) fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
 }
 
 struct Counted<R> {
@@ -261,7 +286,7 @@ struct Counted<R> {
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let size = self.input.read(buffer)?;
-        self.progress.0.fetch_add(size as u64, Ordering::Relaxed);
+        self.progress.add(size);
         Ok(size)
     }
 }

@@ -8,17 +8,18 @@ mod windows;
 
 use std::{
     collections::VecDeque,
-    io::{self, Read},
+    io,
     sync::{Arc, LazyLock, Mutex},
     thread,
 };
 
+pub(crate) use self::windows::Input;
 use self::{clippings::Catch, sieve::Sieve, windows::Windows};
 
 const WINDOW_BYTES_MIN: usize = 32 * 1024;
 /// A window stays in the processor's cache from when it is read until it has been screened.
 const WINDOW_BYTES_MAX: usize = 512 * 1024;
-/// They read one at a time, so more would only wait.
+/// They read a stream one at a time, so more would only wait.
 static THREADS: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(3));
 
 /// What the judge looks for in a job's output.
@@ -44,25 +45,20 @@ pub(crate) struct Skimmer {
     screen: Arc<dyn Screen>,
     repeats: Repeats,
     window_bytes: usize,
-    windows: Mutex<Windows>,
+    windows: Windows,
     sieve: Mutex<Sieve>,
     lines: VecDeque<(u64, Vec<u8>)>,
 }
 
 impl Skimmer {
     /// It holds a small multiple of `memory_bytes`, however varied the log is.
-    pub fn new(
-        input: impl Read + Send + 'static,
-        screen: Arc<dyn Screen>,
-        repeats: Repeats,
-        memory_bytes: usize,
-    ) -> Self {
+    pub fn new(input: Input, screen: Arc<dyn Screen>, repeats: Repeats, memory_bytes: usize) -> Self {
         let window_bytes = memory_bytes.clamp(WINDOW_BYTES_MIN, WINDOW_BYTES_MAX);
         Self {
             screen,
             repeats,
             window_bytes,
-            windows: Windows::new(Box::new(input), window_bytes).into(),
+            windows: Windows::new(input, window_bytes),
             sieve: Sieve::new(memory_bytes.max(WINDOW_BYTES_MIN)).into(),
             lines: VecDeque::new(),
         }
@@ -72,7 +68,7 @@ impl Skimmer {
     fn sift(&self) {
         let mut buffer = vec![0; self.window_bytes];
         while lock(&self.sieve).has_room() {
-            let Some(window) = lock(&self.windows).next(&mut buffer) else { return };
+            let Some(window) = self.windows.next(&mut buffer) else { return };
             let catch = Catch::of(&window, &*self.screen, self.repeats);
             lock(&self.sieve).add(window.number, catch);
         }
@@ -84,13 +80,13 @@ impl Iterator for Skimmer {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.lines.is_empty() {
-            if !lock(&self.windows).is_spent() {
+            if !self.windows.is_spent() {
                 thread::scope(|scope| {
                     (1..*THREADS).for_each(|_| drop(scope.spawn(|| self.sift())));
                     self.sift();
                 });
             } else if lock(&self.sieve).is_empty() {
-                return lock(&self.windows).error.take().map(Err);
+                return self.windows.take_error().map(Err);
             }
             self.lines = lock(&self.sieve).take_lines();
         }

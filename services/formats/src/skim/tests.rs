@@ -1,4 +1,7 @@
-use std::{collections::BTreeSet, io::Cursor};
+use std::{
+    collections::BTreeSet,
+    io::{Cursor, Read, Write},
+};
 
 use proptest::prelude::*;
 
@@ -19,7 +22,18 @@ impl Screen for Errors {
     }
 }
 
-fn skimmer(input: impl Read + Send + 'static, repeats: Repeats) -> Skimmer {
+fn stream(input: impl Read + Send + 'static) -> Input {
+    Input::Stream(Box::new(input))
+}
+
+/// It had `length` bytes when it was opened.
+fn file(log: &str, length: usize) -> Input {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(log.as_bytes()).unwrap();
+    Input::File { file: file.into(), length: length as u64, progress: crate::source::Progress::default() }
+}
+
+fn skimmer(input: Input, repeats: Repeats) -> Skimmer {
     Skimmer::new(input, Arc::new(Errors), repeats, WINDOW_BYTES_MIN)
 }
 
@@ -28,8 +42,10 @@ fn skim(log: &str) -> Vec<(usize, String)> {
 }
 
 fn skim_with(log: &str, repeats: Repeats) -> Vec<(usize, String)> {
-    let lines = skimmer(Cursor::new(log.to_owned()), repeats).map(Result::unwrap);
-    lines.map(|(number, line)| (number as usize, String::from_utf8(line).unwrap())).collect()
+    let lines = |input| Vec::from_iter(skimmer(input, repeats).map(Result::unwrap));
+    let kept = lines(stream(Cursor::new(log.to_owned())));
+    assert!(kept == lines(file(log, log.len())), "a file and a stream are read alike");
+    kept.into_iter().map(|(number, line)| (number as usize, String::from_utf8(line).unwrap())).collect()
 }
 
 fn calm(lines: usize) -> String {
@@ -62,7 +78,6 @@ proptest! {
         let uncalm = Vec::from_iter((1..=whole.len()).filter(|number| whole[number - 1].trim_end() != CALM));
         let numbers = BTreeSet::from_iter(kept.iter().map(|(number, _)| *number));
         prop_assert!(uncalm.iter().all(|number| numbers.contains(number)));
-        prop_assert_eq!(skim_with(&log, repeats), kept);
     }
 }
 
@@ -106,7 +121,15 @@ fn what_comes_before_a_fault_is_kept() {
         }
     }
 
-    let kept = Vec::from_iter(skimmer(Cursor::new(calm(5000) + "last\n").chain(Broken), Repeats::Thinned));
+    let kept = Vec::from_iter(skimmer(stream(Cursor::new(calm(5000) + "last\n").chain(Broken)), Repeats::Thinned));
     let [.., Ok((5001, last)), Err(error)] = &kept[..] else { panic!("{:?}", kept.last()) };
     assert_eq!((&last[..], error.to_string().as_str()), (&b"last\n"[..], "broken"));
+}
+
+#[test]
+fn a_file_that_is_cut_short_meanwhile_says_so() {
+    let log = calm(2000) + "error\n" + &calm(5000);
+    let kept = Vec::from_iter(skimmer(file(&log, 2 * log.len()), Repeats::Thinned));
+    assert!(kept.iter().flatten().any(|line| *line == (2001, b"error\n".into())));
+    assert_eq!(kept.last().unwrap().as_ref().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }

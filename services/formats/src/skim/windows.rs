@@ -1,21 +1,38 @@
-//! Cuts a stream into windows that overlap, so that each can be screened by itself.
+//! Cuts the input into windows that overlap, so that each can be screened by itself.
 
 use std::{
+    fs::File,
     io::{self, Read},
     ops::Range,
+    os::unix::fs::FileExt,
+    sync::{Arc, Mutex},
 };
 
-use crate::source::read_up_to;
+use super::lock;
+use crate::source::{Progress, read_up_to};
 
 const MARGINS_PER_WINDOW: usize = 32;
 const MARGIN_BYTES_MIN: usize = 2048;
 
+pub(crate) enum Input {
+    /// One thread reads it at a time.
+    Stream(Box<dyn Read + Send>),
+    /// All threads read it at once, as far as `length`, since reading takes as long as screening.
+    File { file: Arc<File>, length: u64, progress: Progress },
+}
+
 pub(super) struct Windows {
-    /// Until it has ended.
-    input: Option<Box<dyn Read + Send>>,
-    pub error: Option<io::Error>,
     margin: usize,
-    /// The last two margins of the window before.
+    rest: Mutex<Rest>,
+}
+
+/// What no thread has taken yet.
+#[derive(Default)]
+struct Rest {
+    /// Until it has ended.
+    input: Option<Input>,
+    error: Option<io::Error>,
+    /// The last two margins of a stream's window before.
     overlap: Vec<u8>,
     number: u64,
     offset: u64,
@@ -24,7 +41,7 @@ pub(super) struct Windows {
 pub(super) struct Window<'a> {
     /// Counted from 0.
     pub number: u64,
-    /// Of `text` in the stream.
+    /// Of `text` in the input.
     pub offset: u64,
     pub text: &'a [u8],
     /// How much of each end is only there to show what surrounds the rest.
@@ -33,27 +50,46 @@ pub(super) struct Window<'a> {
 }
 
 impl Windows {
-    pub fn new(input: Box<dyn Read + Send>, window_bytes: usize) -> Self {
+    pub fn new(input: Input, window_bytes: usize) -> Self {
         let margin = MARGIN_BYTES_MIN.max(window_bytes / MARGINS_PER_WINDOW);
-        Self { input: Some(input), error: None, margin, overlap: Vec::new(), number: 0, offset: 0 }
+        Self { margin, rest: Rest { input: Some(input), ..Rest::default() }.into() }
     }
 
     pub fn is_spent(&self) -> bool {
-        self.input.is_none()
+        lock(&self.rest).input.is_none()
     }
 
-    pub fn next<'a>(&mut self, buffer: &'a mut [u8]) -> Option<Window<'a>> {
-        let input = self.input.as_mut()?;
-        let mut length = self.overlap.len();
-        buffer[..length].copy_from_slice(&self.overlap);
-        self.error = read_up_to(input, buffer, &mut length).err();
-        let (text, is_last) = (&buffer[..length], length < buffer.len());
-        let window = Window { number: self.number, offset: self.offset, text, margin: self.margin, is_last };
-        self.input.take_if(|_| is_last);
-        text[window.next_start()..].clone_into(&mut self.overlap);
-        self.number += 1;
-        self.offset += window.next_start() as u64;
-        Some(window)
+    pub fn take_error(&self) -> Option<io::Error> {
+        lock(&self.rest).error.take()
+    }
+
+    pub fn next<'a>(&self, buffer: &'a mut [u8]) -> Option<Window<'a>> {
+        let mut guard = lock(&self.rest);
+        let rest = &mut *guard;
+        let (number, offset, stride) = (rest.number, rest.offset, buffer.len() - 2 * self.margin);
+        let (length, unread) = match rest.input.as_mut()? {
+            Input::Stream(stream) => {
+                let mut length = rest.overlap.len();
+                buffer[..length].copy_from_slice(&rest.overlap);
+                rest.error = read_up_to(stream, buffer, &mut length).err();
+                buffer[stride..].clone_into(&mut rest.overlap);
+                (length, None)
+            }
+            Input::File { file, length, progress } => {
+                progress.add(stride);
+                ((*length - offset).min(buffer.len() as u64) as usize, Some(file.clone()))
+            }
+        };
+        let is_last = length < buffer.len();
+        rest.input.take_if(|_| is_last);
+        (rest.number, rest.offset) = (number + 1, offset + stride as u64);
+        drop(guard);
+
+        if let Some(Err(error)) = unread.map(|file| file.read_exact_at(&mut buffer[..length], offset)) {
+            *lock(&self.rest) = Rest { error: Some(error), ..Rest::default() };
+            return None;
+        }
+        Some(Window { number, offset, text: &buffer[..length], margin: self.margin, is_last })
     }
 }
 
