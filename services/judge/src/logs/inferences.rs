@@ -180,7 +180,7 @@ fn timeout_while_a_rank_worked<'a>(clues: &[Clue<'a>], progress: &Progress<'a>) 
 fn rank_that_finished_early<'a>(passages: &'a [Passage<'a>], clues: &[Clue<'a>]) -> Option<Clue<'a>> {
     static DONE: LazyLock<Regex> = LazyLock::new(|| {
         compile(
-            r"(?i)\b(?:training|epoch \d+|all \w+) (?:is )?(?:done|finished|complete)|finished training|(?:data|input)\w* exhausted|early stopping|finished linking network",
+            r"(?i)\b(?:training|epoch \d+|all \w+) (?:is )?(?:done|finished|complete)|finished training|(?:data|input)\w* exhausted|early stopping(?:,| triggered| at )|finished linking network",
         )
     });
     let echo = clues.iter().find(|clue| clue.strength == Strength::Echo && !clue.is_survived)?;

@@ -138,10 +138,10 @@ impl<'a> Progress<'a> {
             return self.seconds_past(clue.passage).is_none_or(|seconds| seconds > 0);
         }
         self.ran_longer_than(if clue.is_stop() { NOTICE_SECONDS } else { FAULT_LAG_SECONDS }, clue.passage)
-            || self.was_calm_long_after(clue.passage)
+            || (clue.cause != Cause::GpuFault && self.was_calm_long_after(clue.passage))
     }
 
-    /// A server counts no steps. Its last words are plain news, long after the trouble.
+    /// A server counts no steps, but its last words are plain news. One that has lost its GPU may still write those.
     fn was_calm_long_after(&self, passage: &Passage) -> bool {
         let mut last_words = self.passages.iter().rev().filter(|last| last.is_output()).take(2);
         let is_long_after = |seconds| seconds > STALL_SECONDS && !is_zone_apart(seconds);

@@ -182,8 +182,10 @@ impl<'c, 'a> Weighing<'c, 'a> {
             return own.severity == Severity::Aside && outside.strength >= own.strength;
         }
         // A framework may pass on any error of its runtime as a stop.
-        if outside.is_hearsay() && own.is_just_before(outside) && own.strength == Strength::Strong {
-            return own.severity != Severity::Raised || own.signature().is_none() || self.follows_a_stop(own);
+        let is_clear =
+            (own.severity, own.strength) == (Severity::Raised, Strength::Strong) && own.signature().is_some();
+        if is_clear && outside.is_hearsay() && own.is_just_before(outside) && !self.follows_a_stop(own) {
+            return false;
         }
         // A job that loses one worker of many goes on, and may then make a mistake of its own.
         let is_later_mistake = (own.cause, own.strength) == (Cause::UserError, Strength::Strong)
