@@ -60,7 +60,11 @@ class Trial:
                 query = status == 200 and f"site={site}&limit=1&at_least={json.loads(receipt)['position']}"
                 return query and server.ask(f"/v1/verdicts?{query}")[0] == 200
 
-            eventually(f"site {site} to be judged", is_judged)
+            eventually(f"site {site} to be judged", lambda judged=is_judged: judged() or self.is_caught())
+
+    def is_caught(self):
+        """Without fencing, a former owner's commit may leave a projector unable to go on."""
+        return self.arguments.no_fencing and bool(self.trespasses())
 
     def without(self, server, fault, least_seconds=0):
         """Waits for the others to take over, and notes how long that took."""
@@ -155,7 +159,7 @@ class Trial:
             for server in self.servers:
                 server.await_readiness()
             self.await_judging(self.servers)
-            if self.arguments.no_fencing and self.trespasses():
+            if self.is_caught():
                 return self.trespasses()
         self.load.finish()
 
