@@ -35,7 +35,6 @@ struct Rest {
     /// The last two margins of a stream's window before.
     overlap: Vec<u8>,
     number: u64,
-    offset: u64,
 }
 
 pub(super) struct Window<'a> {
@@ -66,7 +65,8 @@ impl Windows {
     pub fn next<'a>(&self, buffer: &'a mut [u8]) -> Option<Window<'a>> {
         let mut guard = lock(&self.rest);
         let rest = &mut *guard;
-        let (number, offset, stride) = (rest.number, rest.offset, buffer.len() - 2 * self.margin);
+        let (number, stride) = (rest.number, buffer.len() - 2 * self.margin);
+        let offset = number * stride as u64;
         let (length, unread) = match rest.input.as_mut()? {
             Input::Stream(stream) => {
                 let mut length = rest.overlap.len();
@@ -82,7 +82,7 @@ impl Windows {
         };
         let is_last = length < buffer.len();
         rest.input.take_if(|_| is_last);
-        (rest.number, rest.offset) = (number + 1, offset + stride as u64);
+        rest.number += 1;
         drop(guard);
 
         if let Some(Err(error)) = unread.map(|file| file.read_exact_at(&mut buffer[..length], offset)) {

@@ -115,13 +115,12 @@ impl<'a> Progress<'a> {
                 .filter(|later| later.is_in_log_of(passage) && later.signature.is_none());
             if next_run
                 .filter_map(|later| later.seconds_since(passage))
-                .any(|seconds| seconds > NOTICE_SECONDS && !is_zone_apart(seconds))
+                .any(|seconds| is_longer_than(NOTICE_SECONDS, seconds))
             {
                 return true;
             }
             let seconds = later.last().and_then(|step| step.seconds_since(passage)).filter(|seconds| *seconds > 0);
-            return seconds
-                .map_or(later.len() >= STEPS_BY_OTHERS, |seconds| seconds > NOTICE_SECONDS && !is_zone_apart(seconds));
+            return seconds.map_or(later.len() >= STEPS_BY_OTHERS, |seconds| is_longer_than(NOTICE_SECONDS, seconds));
         }
         let own =
             later.iter().filter(|step| step.rank() == clue.rank && step.line.process == passage.line.process).count();
@@ -144,7 +143,7 @@ impl<'a> Progress<'a> {
     /// A server counts no steps, but its last words are plain news. One that has lost its GPU may still write those.
     fn was_calm_long_after(&self, passage: &Passage) -> bool {
         let mut last_words = self.passages.iter().rev().filter(|last| last.is_output()).take(2);
-        let is_long_after = |seconds| seconds > STALL_SECONDS && !is_zone_apart(seconds);
+        let is_long_after = |seconds| is_longer_than(STALL_SECONDS, seconds);
         let is_calm = |last: &Passage| last.is_calm() && last.seconds_since(passage).is_some_and(is_long_after);
         last_words.next().is_some_and(is_calm) && last_words.next().is_some_and(is_calm)
     }
@@ -155,11 +154,12 @@ impl<'a> Progress<'a> {
     }
 
     fn ran_longer_than(&self, allowance: i64, passage: &Passage) -> bool {
-        self.seconds_past(passage).is_some_and(|seconds| seconds > allowance && !is_zone_apart(seconds))
+        self.seconds_past(passage).is_some_and(|seconds| is_longer_than(allowance, seconds))
     }
 }
 
 /// Two logs that are a whole number of hours apart may only be in different zones.
-fn is_zone_apart(seconds: i64) -> bool {
-    (3000..=14 * 3600).contains(&seconds) && (seconds + 60) % 3600 <= 120
+fn is_longer_than(allowance: i64, seconds: i64) -> bool {
+    let is_zone_apart = || (3000..=14 * 3600).contains(&seconds) && (seconds + 60) % 3600 <= 120;
+    seconds > allowance && !is_zone_apart()
 }
